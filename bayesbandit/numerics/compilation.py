@@ -27,3 +27,10 @@ def in_float64(function: Callable[P, R]) -> Callable[P, R]:
 def compiled(function: Callable[..., Any], donate: int | None = None) -> Any:
     """`jax.jit` with our compiler options. Argument number `donate` is overwritten in place."""
     return jax.jit(function, donate_argnums=donate, compiler_options=_OPTIONS)
+
+
+def run_once(function: Callable[[], R]) -> R:
+    """Run set-up work as one unoptimised program: eagerly, each operation would compile on its own."""
+    quick = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+    result: R = jax.device_get(quick())
+    return result

@@ -1,0 +1,35 @@
+"""The public agent: the live driver, with the diagnostics that sit above it."""
+
+from typing import TYPE_CHECKING
+
+from bayesbandit.diagnostics.export import to_datatree
+from bayesbandit.errors import InputError, require_count
+from bayesbandit.live.agent import LiveAgent
+from bayesbandit.numerics.compilation import in_float64
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Agent(LiveAgent):
+    """Plays a NumPyro reward model.
+
+    Args:
+        model: a function of some of `n_arms`, `arm`, `context`, `n_<column>`, `features` and `reward`.
+        arms: a count (for the labels 0, 1, ...) or a list of labels.
+        policy: how to choose, Thompson sampling by default.
+        inference: the engine. By default, the fastest that is proved right for the model.
+        seed: with the same calls, the same seed gives the same decisions. None takes a fresh one.
+        features: a fixed table `(arms, d)`.
+        levels: for each categorical context column, its labels or their count. The model gets their codes.
+
+    A call that raises `InputError` or `ModelError` leaves the agent as it was.
+    """
+
+    @in_float64
+    def posterior(self, draws: int = 1000) -> "xr.DataTree":
+        """Posterior draws for ArviZ: `agent.posterior()["posterior"][site]` is `(chain, draw, ...)`."""
+        binding = self._for_looking()
+        if binding is None:
+            raise InputError(f"The latents' shapes depend on the {self._awaited[0]}. Call choose or update first.")
+        return to_datatree(binding.learner, require_count("draws", draws, 1, 10_000_000))

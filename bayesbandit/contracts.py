@@ -1,0 +1,162 @@
+"""What programs, engines, policies and drivers say to each other.
+
+Everything here handles one row or one decision. The drivers add the loops and the `vmap`s, and call it all
+under `jit` in float64.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+State = Any  # A pytree of arrays whose shapes never change
+Latents = dict[str, Array]  # One value for each latent site
+Columns = Any  # An array, a dict of arrays, or None where the model reads none
+
+
+class Row(NamedTuple):
+    """One round: what was known, the arm played (by position) and what came of it."""
+
+    arm: Array
+    context: Columns = None
+    features: Array | None = None
+    reward: Columns = None
+
+
+class Query(NamedTuple):
+    """What is known before a decision."""
+
+    context: Columns
+    features: Array | None  # (arms, ...)
+    available: Array  # (arms,) booleans
+
+    def row(self, arm: Array) -> Row:
+        """The row that playing `arm` makes, before its reward."""
+        return Row(arm, self.context, None if self.features is None else self.features[arm])
+
+    def over_arms(self, function: Callable[[Row], Any]) -> Any:
+        """`function` of the row that each arm would make, stacked along a first axis."""
+        arms = jnp.arange(len(self.available))
+        return jax.vmap(lambda arm, features: function(Row(arm, self.context, features)))(arms, self.features)
+
+
+class Belief(ABC):
+    """The posterior over the values of one query's arms. Only what a policy asks for is computed.
+
+    `mean`, `sd` and `quantile` come from a fixed set of joint draws, unless the engine has closed forms.
+    """
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.available = query.available
+
+    @abstractmethod
+    def draw(self, key: Array) -> Array:
+        """One joint draw of the values, `(arms,)`."""
+
+    def draws(self, key: Array, n: int) -> Array:
+        """`n` joint draws, `(n, arms)`."""
+        return jax.vmap(self.draw)(jax.random.split(key, n))
+
+    @abstractmethod
+    def sample(self) -> Array:
+        """The fixed draws behind the statistics, `(n, arms)`."""
+
+    def mean(self) -> Array:
+        return self.sample().mean(0)
+
+    def sd(self) -> Array:
+        return self.sample().std(0)
+
+    def quantile(self, level: ArrayLike) -> Array:
+        """Each arm's quantile at one `level`."""
+        return jnp.quantile(self.sample(), level, axis=0)
+
+
+class Posterior(ABC):
+    """An engine bound to a program: pure functions over a state."""
+
+    description: str
+
+    @abstractmethod
+    def init(self) -> State:
+        """The prior, in NumPy."""
+
+    @abstractmethod
+    def update(self, state: State, row: Row) -> State: ...
+
+    @abstractmethod
+    def belief(self, state: State, query: Query) -> Belief: ...
+
+    @abstractmethod
+    def draw(self, key: Array, state: State) -> Latents: ...
+
+    def update_many(self, state: State, rows: Row) -> State | None:
+        """Learn from a large NumPy batch faster than `update` can row by row, or return None.
+
+        It runs outside `jit`, and must leave `state` intact.
+        """
+        return None
+
+
+@dataclass(frozen=True)
+class Engine(ABC):
+    """A way to keep a posterior. Engines are frozen configurations, and equal ones share compiled code."""
+
+    @abstractmethod
+    def bind(self, program: Any) -> Posterior:
+        """Specialise to a `Program`, or raise `ModelError` with the way out."""
+
+
+@dataclass(frozen=True)
+class Policy(ABC):
+    """A rule for choosing arms: the available arm with the highest score is played, ties broken at random.
+
+    Subclasses are frozen dataclasses, and equal ones share compiled code.
+    """
+
+    def init(self, n_arms: int) -> State:
+        """The policy's own state before any row."""
+        return ()
+
+    def update(self, state: State, row: Row) -> State:
+        return state
+
+    @abstractmethod
+    def scores(self, key: Array, state: State, belief: Belief) -> Array:
+        """One score for each arm, `(arms,)`."""
+
+    def probabilities(self, state: State, belief: Belief) -> Array | None:
+        """Each arm's chance of being played, where a closed form exists. Otherwise it is simulated."""
+        return None
+
+
+@dataclass(frozen=True)
+class IndexPolicy(Policy):
+    """A policy whose scores are not random, so that its probabilities are exact."""
+
+    @abstractmethod
+    def index(self, state: State, belief: Belief) -> Array:
+        """One score for each arm, `(arms,)`."""
+
+    def scores(self, key: Array, state: State, belief: Belief) -> Array:
+        return self.index(state, belief)
+
+    def probabilities(self, state: State, belief: Belief) -> Array:
+        return win_shares(self.index(state, belief), belief.available)
+
+
+def winners(scores: Array, available: Array) -> Array:
+    """Which available arms have the highest score, along the last axis."""
+    return available & (scores == jnp.where(available, scores, -jnp.inf).max(-1, keepdims=True))
+
+
+def win_shares(scores: Array, available: Array) -> Array:
+    """1 for the winner, split equally in a tie."""
+    won = winners(scores, available)
+    return won / won.sum(-1, keepdims=True)

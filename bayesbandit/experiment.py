@@ -1,0 +1,130 @@
+"""The public face of experiments: `simulate`, and its result with the plots that sit above it."""
+
+import contextlib
+import importlib.metadata
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesbandit.errors import InputError, require_count
+from bayesbandit.experiments.entrants import enter
+from bayesbandit.experiments.environment import Environment
+from bayesbandit.experiments.match import Match, Recorder, Setting
+from bayesbandit.experiments.results import Numbers
+from bayesbandit.experiments.runner import checkpoints, play
+from bayesbandit.live.agent import LiveAgent
+from bayesbandit.numerics.compilation import in_float64
+from bayesbandit.numerics.keys import seed_number
+from bayesbandit.program.isolation import isolated
+from bayesbandit.reports.regret import draw_regret
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_RUNS = 10_000_000
+_VERSIONS = {name: importlib.metadata.version(name) for name in ("bayesbandit", "jax", "numpyro")}
+
+
+class Result(Numbers):
+    """What `simulate` returns. `about` holds the settings, times and versions."""
+
+    def plot(self, path: str | os.PathLike[str] | None = None, ax: "Axes | None" = None) -> "Figure":
+        """Mean regret against rounds with 95% bands, on `ax` or a new figure, and saved where `path` is given."""
+        from matplotlib import figure, pyplot
+
+        if ax is None:
+            # Only a figure that is to be shown goes through pyplot, which keeps it alive.
+            create: Any = pyplot.figure if path is None else figure.Figure
+            ax = create(figsize=(7, 4.2), layout="constrained").add_subplot()
+        assert ax is not None
+        draw_regret(self, ax)
+        drawn: Any = ax.get_figure(root=True)
+        if path is not None:
+            drawn.savefig(path, dpi=150)
+        return drawn
+
+
+@in_float64
+def simulate(
+    env: Environment,
+    agents: Mapping[str, LiveAgent] | LiveAgent,
+    rounds: int = 1000,
+    runs: int = 2000,
+    seed: int = 0,
+    batch: int = 1,
+    delay: int = 0,
+    record: Mapping[str, Recorder] | None = None,
+    *,
+    progress: bool | None = None,
+    chunk_size: int | None = None,
+) -> Result:
+    """Play each agent for `runs` independent runs. All meet the same parameters, contexts and noise.
+
+    Args:
+        agents: by name. Each starts every run from a copy of its present state, and is left unchanged.
+        batch: the agent learns once in this many rounds.
+        delay: a reward arrives this many rounds after its decision.
+        record: by name, JAX functions `(belief, truth)` of the agent's belief about the next round and of
+            `truth.values` and `truth.parameters`. They are evaluated wherever regret is kept.
+        progress: whether to show a bar; by default, only in a terminal.
+        chunk_size: runs played together. It affects speed and memory, not results.
+    """
+    if not isinstance(env, Environment):
+        raise InputError(f"env must be a bb.Environment, but it is {env!r}.")
+    named = {type(agents.policy).__name__: agents} if isinstance(agents, LiveAgent) else agents
+    if not isinstance(named, Mapping) or not named or not all(isinstance(name, str) for name in named):
+        raise InputError(f"agents must be an agent, or a dict from names (strings) to agents, but it is {agents!r}.")
+    rounds, runs = require_count("rounds", rounds), require_count("runs", runs, 1, MOST_RUNS)
+    batch, delay = require_count("batch", batch), require_count("delay", delay, 0)
+    seed = require_count("seed", seed, 0, 2**128)
+    size = None if chunk_size is None else min(require_count("chunk_size", chunk_size), runs)
+    recorders = tuple((name, isolated(recorder)) for name, recorder in (record or {}).items())
+    for name, recorder in recorders:
+        if name in ("regret", "agent", "run", "round") or not isinstance(name, str) or not callable(recorder):
+            raise InputError(f"record must map new names to functions (belief, truth), but it has {name!r}: {recorder!r}.")
+
+    entrants = {name: enter(name, agent, env) for name, agent in named.items()}
+    kept, played = checkpoints(rounds, runs), []
+    with _progress_bars(sys.stderr.isatty() if progress is None else progress, rounds * runs) as bar:
+        for name, entrant in entrants.items():
+            # A batch or a delay that outlasts the run teaches nothing, however long it is.
+            match = Match(env.world, entrant.step, min(batch, rounds + 1), min(delay, rounds), recorders)
+            setting = Setting(np.uint64(seed_number(seed)), np.uint64(entrant.seed), env.tables, entrant.features)
+            played.append(play(name, match, entrant, setting, kept, runs, size, bar(name)))
+    about = {
+        "environment": repr(env),
+        "agents": list(entrants),
+        "policies": [repr(entrant.step.policy) for entrant in entrants.values()],
+        "engines": [repr(entrant.step.engine) for entrant in entrants.values()],
+        "rounds": rounds,
+        "runs": runs,
+        "seed": seed,
+        "batch": batch,
+        "delay": delay,
+        "seconds": [each.seconds for each in played],
+        "compile_seconds": [each.compile_seconds for each in played],
+        "versions": _VERSIONS,
+    }
+    return Result(about, kept, {key: np.stack([each.records[key] for each in played]) for key in played[0].records})
+
+
+@contextlib.contextmanager
+def _progress_bars(shown: bool, total: int) -> Iterator[Callable[[str], Callable[[int], None]]]:
+    if not shown:
+        yield lambda name: lambda rounds: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True)) as bars:
+
+        def bar(name: str) -> Callable[[int], None]:
+            task = bars.add_task(escape(name), total=total)
+            return lambda rounds: bars.advance(task, rounds)
+
+        yield bar

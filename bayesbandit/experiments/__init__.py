@@ -1,0 +1,1 @@
+"""The driver that plays thousands of runs inside compiled loops."""

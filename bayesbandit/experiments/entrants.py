@@ -1,0 +1,60 @@
+"""Fitting a live agent to an environment, without changing the agent."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bayesbandit.errors import InputError
+from bayesbandit.experiments.environment import Environment
+from bayesbandit.experiments.worlds import ModelWorld
+from bayesbandit.live.agent import Binding, LiveAgent
+from bayesbandit.program.graph import Source
+from bayesbandit.program.layout import Layout, in_words
+from bayesbandit.step import Knowledge, Step
+
+_FEATURES = Source("features")
+
+
+class Entrant(NamedTuple):
+    step: Step
+    knowledge: Knowledge  # A copy, in NumPy
+    seed: int
+    features: np.ndarray | None  # The agent's own table, unless the environment draws them
+
+
+def enter(name: str, agent: Any, environment: Environment) -> Entrant:
+    if not isinstance(agent, LiveAgent):
+        raise InputError(f"{name!r} must be a bb.Agent, but it is {agent!r}.")
+    ours, theirs = agent.arms, environment.arms.values
+    # A plain count on either side matches any labels. Two lists that differ would mix the arms up.
+    if len(ours) != len(theirs) or (ours != theirs and list(range(len(ours))) not in (ours, theirs)):
+        raise InputError(f"Agent {name!r} has the arms {ours[:10]}, but the environment has {theirs[:10]} ({len(ours)} and {len(theirs)} in all).")
+    for column, labels in agent._levels.items():
+        if column in environment.levels and labels.values != environment.levels[column].values:
+            raise InputError(f"Agent {name!r} and the environment must list the same levels of {column!r}, in order.")
+
+    example = dict(environment.example)
+    own = agent._features if environment.features_are_fixed or _FEATURES not in example else None
+    if own is not None:
+        example[_FEATURES] = own
+    binding = agent._binding or Binding(agent, example, {**environment.levels, **agent._levels})
+    _require_fit(name, binding.reader.layout, example, environment)
+    learner = binding.learner
+    return Entrant(learner.step, jax.tree.map(np.array, learner.knowledge()), learner.seed, own)
+
+
+def _require_fit(name: str, layout: Layout, example: dict[Source, np.ndarray], environment: Environment) -> None:
+    for field in layout.by_kind["context"] + layout.by_kind["features"]:
+        given = example.get(field.source)
+        if given is None or given.shape[1:] != field.shape or (field.dtype.kind != "f" and np.any(given % 1)):
+            found = "none" if given is None else f"{given.dtype} of shape {given.shape[1:]}"
+            raise InputError(
+                f"Agent {name!r} reads {in_words(field.source)} as {field.dtype} of shape {field.shape}, "
+                f"but the environment gives {found}."
+            )
+    world = environment.world
+    paid = world.program.layout.by_kind["reward"] if isinstance(world, ModelWorld) else []
+    wanted, offered = ([field.source.name for field in side] for side in (layout.by_kind["reward"], paid))
+    if max(len(wanted), len(offered)) > 1 and not set(wanted) <= set(offered):
+        raise InputError(f"Agent {name!r} learns from {wanted}, but the environment pays {offered or 'one reward'}.")

@@ -1,0 +1,152 @@
+"""Problems for agents to play."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesbandit.errors import InputError, ModelError
+from bayesbandit.experiments.streams import context_stream, context_table, feature_stream
+from bayesbandit.experiments.worlds import Labelled, LabelledWorld, ModelWorld, Tables, World
+from bayesbandit.live.inputs import as_numbers, read_levels
+from bayesbandit.live.labels import Labels, as_list
+from bayesbandit.numerics.compilation import in_float64, run_once
+from bayesbandit.numerics.keys import derive
+from bayesbandit.program.graph import Source
+from bayesbandit.program.program import Program
+from bayesbandit.program.reading import model_name, read_program
+from bayesbandit.program.tracing import Model
+from bayesbandit.step import validity_of
+
+_EXAMPLE_ROWS = 16
+
+
+class Environment:
+    """A problem whose rewards come from a NumPyro model.
+
+    Args:
+        model: its prior gives the true parameters of each run, so the mean regret is the Bayesian regret.
+        arms: a count, or a list of labels.
+        context: drawn each round from a NumPyro distribution (or a dict of them), resampled from rows (an
+            array, a dict of columns or a data frame), or returned by a function `(key, t)`.
+        features: an array `(arms, d)`, a distribution of that shape drawn once per run, or a function
+            `(key, t)` called each round.
+        parameters: values that fix some or all latent sites in every run.
+        levels: as for `Agent`.
+    """
+
+    world: World
+    tables: Any
+
+    @in_float64
+    def __init__(
+        self,
+        model: Model,
+        arms: Any = 10,
+        context: Any = None,
+        features: Any = None,
+        parameters: Mapping[str, Any] | None = None,
+        levels: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self.arms, self.levels = model_name(model), Labels("arm", arms), read_levels(levels)
+        contexts, context_rows = context_stream(context, self.levels)
+        feature_source, feature_table = feature_stream(features)
+
+        def examples() -> Any:
+            keys, first = jax.random.split(derive(0, 0, 0), _EXAMPLE_ROWS), jnp.asarray(0)
+            drawn = None if context_rows is not None else jax.vmap(contexts.draw, (0, 0, None))(keys, jnp.arange(_EXAMPLE_ROWS), None)
+            return drawn, feature_source.draw(keys[0], first, feature_table)
+
+        drawn, some_features = (None, None) if context is None and features is None else run_once(examples)
+        self._keep_example(drawn if context_rows is None else context_rows, context)
+        if some_features is not None:
+            if some_features.shape[:1] != (len(self.arms),):
+                raise InputError(f"features must have a row for each of {len(self.arms)} arms, but has the shape {some_features.shape}.")
+            self.example[Source("features")] = some_features
+        program = read_program(model, len(self.arms), self.example, {k: len(v) for k, v in self.levels.items()})
+        validity_of(program)
+        self.world = ModelWorld(program, contexts, feature_source)
+        self.tables = Tables(context_rows, feature_table, _fixed_parameters(program, parameters or {}))
+        self.features_are_fixed = feature_table is not None
+
+    def _keep_example(self, contexts: Any, given: Any) -> None:
+        """Columns keep the order in which they were given, which JAX's own dicts lose."""
+        columns = contexts if isinstance(contexts, dict) else {} if contexts is None else {None: contexts}
+        order = [name for name in given if name in columns] if isinstance(given, Mapping) else list(columns)
+        self.example = {Source("context", name): columns[name] for name in order}
+
+    @classmethod
+    @in_float64
+    def from_labels(
+        cls, contexts: Any, labels: Any, rewards: Mapping[Any, Mapping[Any, Any]] | None = None, levels: Mapping[str, Any] | None = None
+    ) -> "Environment":
+        """A classification bandit: each round shows a random row of `contexts` and hides its label.
+
+        Args:
+            rewards: `{label: {arm: reward}}`, where a reward is a number or a list of equally likely numbers.
+                By default the arms are the sorted labels, and the right one pays 1 and the others 0.
+
+        Regret is against the best arm for the row's true label.
+        """
+        labels = as_list(labels)
+        if rewards is None:
+            names = sorted(set(labels), key=lambda label: (str(type(label)), label))
+            if any(name != name for name in names):
+                raise InputError("A label is NaN. Drop the rows that have none.")
+            rewards = {label: {arm: float(arm == label) for arm in names} for label in names}
+        if not isinstance(rewards, Mapping) or not rewards or not all(isinstance(x, Mapping) for x in rewards.values()):
+            raise InputError("rewards must be a dict of dicts, {label: {arm: reward}}, that is not empty.")
+        self = cls.__new__(cls)
+        self.name, self.levels, self.features_are_fixed = f"{len(labels):,} labelled rows", read_levels(levels), False
+        self.arms = Labels("arm", next(iter(rewards.values())))
+        table = context_table(contexts, self.levels)
+        if (rows := len(jax.tree.leaves(table)[0])) != len(labels):
+            raise InputError(f"There are {rows:,} contexts but {len(labels):,} labels.")
+        self._keep_example(table, contexts)
+        self.world = LabelledWorld()
+        self.tables = Labelled(table, Labels("label", rewards).encode(labels), _reward_table(rewards, self.arms))
+        return self
+
+    def __repr__(self) -> str:
+        return f"Environment({self.name}, arms={len(self.arms)})"
+
+
+def _reward_table(rewards: Mapping[Any, Mapping[Any, Any]], arms: Labels) -> np.ndarray:
+    outcomes = []
+    for label, by_arm in rewards.items():
+        if set(by_arm) != set(arms.values):
+            raise InputError(f"rewards[{label!r}] has the arms {list(by_arm)}, but the first label has {arms.values}.")
+        outcomes += [as_numbers(by_arm[arm], f"rewards[{label!r}][{arm!r}]").ravel() for arm in arms.values]
+    if not all(len(each) and np.isfinite(each).all() for each in outcomes):
+        raise InputError("Each reward must be a finite number, or a list of them that is not empty.")
+    length = np.lcm.reduce([len(each) for each in outcomes])
+    return np.array([np.resize(each, length) for each in outcomes], float).reshape(len(rewards), len(arms), -1)
+
+
+def _fixed_parameters(program: Program, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    fixed = {}
+    for name, value in parameters.items():
+        if name not in program.latents:
+            raise InputError(f"parameters names {name!r}, but the model's latent sites are {list(program.latents)}.")
+        array, shape = as_numbers(value, f"parameters[{name!r}]"), program.latents[name].data.shape
+        if array.shape != shape[len(shape) - array.ndim :]:
+            raise InputError(f"parameters[{name!r}] must have the shape {shape}, but it has {array.shape}.")
+        fixed[name] = np.broadcast_to(array, shape).astype(float)
+    if program.factors and len(fixed) < len(program.latents):
+        raise ModelError(
+            f"Site {next(iter(program.factors))!r} reweights the prior, so true parameters cannot be drawn from it. "
+            "Fix every latent with parameters=."
+        )
+
+    def supported() -> dict[str, Any]:
+        latents = program.sample_prior(derive(0, 0, 0), fixed)
+        priors = program.evaluate({name: program.latents[name].base for name in fixed}, latents)
+        return {name: jnp.all(prior.support(jnp.asarray(fixed[name]))) for name, prior in priors.items()}
+
+    for name, holds in (run_once(supported) if fixed else {}).items():
+        if not holds:
+            allowed = dict(program.latents[name].ranges)[""]
+            raise InputError(f"Each of parameters[{name!r}] must be {allowed}, but it is {np.array2string(fixed[name], threshold=12)}.")
+    return fixed

@@ -1,0 +1,126 @@
+"""One agent against one world, compiled for a chunk of runs."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from bayesbandit.contracts import Belief, Query, Row
+from bayesbandit.experiments.worlds import Situation, Truth, World
+from bayesbandit.numerics.compilation import compiled
+from bayesbandit.numerics.keys import derive, hashed
+from bayesbandit.step import Knowledge, Step
+
+Recorder = Callable[[Belief, Truth], Any]
+
+_START, _SITUATIONS, _REWARDS, _CHOICES = range(4)  # Streams of keys
+NAN_SCORE, NAN_VALUE, WORLD_FAULTS = -1, -2, -2  # The world's fault f is WORLD_FAULTS - f; the agent's are positive
+
+
+class Setting(NamedTuple):
+    """What all runs share."""
+
+    seed: Any
+    agent_seed: Any
+    tables: Any
+    features: Any  # The agent's own table, where it uses one
+
+
+class Run(NamedTuple):
+    word: Array  # Every key of the run derives from this, so chunks and other agents cannot affect it
+    world: Any
+    knowledge: Knowledge
+    waiting: Any  # A ring of the rows that the agent has not been told yet
+    regret: Array
+    fault: Array
+
+
+@dataclass(frozen=True)
+class Match:
+    world: World
+    step: Step
+    batch: int
+    delay: int
+    recorders: tuple[tuple[str, Recorder], ...]
+
+    def _situation(self, setting: Setting, word: Array, world: Any, t: Array) -> tuple[Situation, Query]:
+        situation = self.world.situation(derive(word, _SITUATIONS, t), t, world, setting.tables)
+        own = situation.query if setting.features is None else situation.query._replace(features=setting.features)
+        return situation, own
+
+    def _play(self, setting: Setting, run: Run, t: Array) -> tuple[Row, Array, Array]:
+        """The round's row as the agent sees it, its regret and its fault."""
+        situation, query = self._situation(setting, run.word, run.world, t)
+        chosen = self.step.choose(derive(hashed(run.word, setting.agent_seed), _CHOICES, t), run.knowledge, query)
+        arm, values = jnp.maximum(chosen, 0).astype(int), situation.truth.values
+        reward = self.world.reward(derive(run.word, _REWARDS, t), situation, situation.query.row(arm), setting.tables)
+        row, regret = query.row(arm)._replace(reward=reward), values.max() - values[arm]
+        own, theirs = self.step.validity.of_row(row), self.world.fault(situation)
+        fault = jnp.where(jnp.isfinite(regret), jnp.where(chosen < 0, NAN_SCORE, 0), NAN_VALUE)
+        fault = jnp.where(theirs > 0, WORLD_FAULTS - theirs, jnp.where((own > 0) & (fault != NAN_VALUE), own, fault))
+        return row, regret, fault.astype(jnp.int32)
+
+    def start(self, setting: Setting, knowledge: Knowledge, number: Array) -> Run:
+        word = hashed(setting.seed, number)
+        run = Run(word, self.world.start(derive(word, _START, 0), setting.tables), knowledge, None, jnp.zeros(()), jnp.zeros((), jnp.int32))
+        if self.batch + self.delay == 1:
+            return run
+        row, _, _ = jax.eval_shape(self._play, setting, run, jnp.asarray(0))
+        return run._replace(waiting=jax.tree.map(lambda x: jnp.zeros((self.batch + self.delay, *x.shape), x.dtype), row))
+
+    def _round(self, setting: Setting, t: Array, run: Run) -> Run:
+        row, regret, fault = self._play(setting, run, t)
+        run = run._replace(regret=run.regret + regret, fault=jnp.where(run.fault == 0, fault, run.fault))
+        if run.waiting is None:
+            return run._replace(knowledge=self.step.learn(run.knowledge, row))
+        length = self.batch + self.delay
+        waiting = jax.tree.map(lambda ring, x: ring.at[t % length].set(x), run.waiting, row)
+
+        def tell(played: Array, knowledge: Knowledge) -> Knowledge:
+            return self.step.learn(knowledge, jax.tree.map(lambda ring: ring[played % length], waiting))
+
+        # At the end of a batch the agent is told the rewards that have arrived since the last one.
+        arrived = t + 1 - self.delay
+        first = jnp.where((t + 1) % self.batch == 0, jnp.maximum(arrived - self.batch, 0), arrived)
+        return run._replace(knowledge=jax.lax.fori_loop(first, arrived, tell, run.knowledge), waiting=waiting)
+
+    def _records(self, setting: Setting, run: Run, t: Array) -> dict[str, Array]:
+        situation, query = self._situation(setting, run.word, run.world, t)
+        belief = self.step.belief(run.knowledge, query)
+        recorded = {name: jnp.asarray(record(belief, situation.truth), float) for name, record in self.recorders}
+        return {"regret": run.regret, **recorded}
+
+    def advance(self, setting: Setting, run: Run, stops: Array, count: Array) -> tuple[Run, dict[str, Array]]:
+        """Play from round `stops[0]` to `stops[count]`, recording at each stop after the first."""
+
+        def leg(i: Array, carry: tuple[Run, Any]) -> tuple[Run, Any]:
+            run = jax.lax.fori_loop(stops[i], stops[i + 1], functools.partial(self._round, setting), carry[0])
+            records = self._records(setting, run, stops[i + 1])
+            return run, jax.tree.map(lambda table, x: table.at[i].set(x), carry[1], records)
+
+        shapes = jax.eval_shape(self._records, setting, run, stops[0])
+        blank = jax.tree.map(lambda x: jnp.zeros((len(stops) - 1, *x.shape)), shapes)
+        result: tuple[Run, dict[str, Array]] = jax.lax.fori_loop(0, count, leg, (run, blank))
+        return result
+
+
+class Compiled(NamedTuple):
+    start: Any
+    advance: Any
+
+
+def compile_match(match: Match) -> Compiled:
+    # A recorder may read globals that have changed since it was last traced, so it is never reused.
+    return _compile.__wrapped__(match) if match.recorders else _compile(match)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(match: Match) -> Compiled:
+    return Compiled(
+        compiled(jax.vmap(match.start, (None, None, 0))),
+        compiled(jax.vmap(match.advance, (None, 0, None, None)), donate=1),
+    )

@@ -1,0 +1,100 @@
+"""Arithmetic on a Gaussian that is kept as a shared part and blocks.
+
+Each part is a square root of its covariance beside its mean (see `Blocks`), updated by Potter's rule. A root
+cannot lose positive definiteness, and it is ready for drawing with no factorisation.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from bayesbandit.contracts import Query
+from bayesbandit.numerics.keys import words
+from bayesbandit.numerics.noise import normal
+from bayesbandit.program.cells import Design
+from bayesbandit.program.linear import Blocks
+from bayesbandit.program.partition import Partition
+
+
+def project(part: Array, design: Array) -> tuple[Array, Array]:
+    """Substitute a part into `design · [its latents, the rest]`: the weights of its noise, and of the rest."""
+    size = part.shape[-2]
+    seen = jnp.einsum("...i,...ij->...j", design[..., :size], part)
+    return seen[..., :size], seen[..., size:] + design[..., size:]
+
+
+def _condition_part(part: Array, design: Array, variance: Array) -> tuple[Array, Array, Array]:
+    loading, rest = project(part, design)
+    total = variance + (loading**2).sum()
+    direction = part[:, : len(part)] @ loading
+    step = jnp.concatenate([loading / (total + jnp.sqrt(total * variance)), rest / total])
+    return part - jnp.outer(direction, step), rest, total
+
+
+def condition(gaussian: Blocks, block: Array, design: Array, variance: Array) -> tuple[Blocks, Array]:
+    """Observe that `design · [the block's latents, the shared latents, 1]`, plus noise of `variance`, is 0.
+
+    Also returns the square of the observation's z-score before the update.
+    """
+    local, shared = gaussian
+    if local is not None:
+        part, design, variance = _condition_part(local[block], design, variance)
+        local = local.at[block].set(part)
+    if shared is not None:
+        shared, design, variance = _condition_part(shared, design, variance)
+    return Blocks(local, shared), design[0] ** 2 / variance
+
+
+def draw_shared(key: Array, gaussian: Blocks, scale: Any) -> Array:
+    """`[the shared latents, 1]`. It takes the ids below zero, and leaves the others to the blocks."""
+    if gaussian.shared is None:
+        return jnp.ones(1)
+    noise = scale * normal(words(key, -1 - jnp.arange(len(gaussian.shared)))).astype(float)
+    return jnp.append(gaussian.shared @ jnp.append(noise, 1.0), 1.0)
+
+
+def block_noise(key: Array, blocks: Array, size: int) -> Array:
+    """`(len(blocks), size)`, the same wherever a block appears."""
+    return normal(words(key, blocks[:, None] * size + jnp.arange(size))).astype(float)
+
+
+def draw_vector(key: Array, gaussian: Blocks, partition: Partition, scale: Any = 1.0, block_scales: Any = 1.0) -> Array:
+    """One draw of all the latents, in their original order."""
+    shared = draw_shared(key, gaussian, scale)
+    if gaussian.local is None:
+        return shared[:-1]
+    size = partition.size
+    noise = block_noise(key, jnp.arange(partition.blocks), size) * jnp.asarray(block_scales)[..., None]
+    local = jnp.einsum("gij,gj->gi", gaussian.local[..., :size], noise) + gaussian.local[..., size:] @ shared
+    offsets = (partition.block_of < 0) * (local.size - size) + partition.block_of.clip(0) * size
+    return jnp.append(local, shared)[offsets + partition.slot_of]
+
+
+class Projection:
+    """One affine function for each arm, under a Gaussian in blocks."""
+
+    def __init__(self, gaussian: Blocks, design: Design, query: Query) -> None:
+        self._gaussian, self._apart = gaussian, design.arms_apart
+        self.blocks, self._rest = query.over_arms(design)
+        self._loading = jnp.zeros((len(self.blocks), 0))
+        if gaussian.local is not None:
+            self._loading, self._rest = project(design.pick(gaussian.local, self.blocks), self._rest)
+
+    def moments(self) -> tuple[Array, Array]:
+        """Each arm's mean and standard deviation."""
+        variance, rest = (self._loading**2).sum(-1), self._rest
+        if self._gaussian.shared is not None:
+            loading, rest = project(self._gaussian.shared, rest)
+            variance += (loading**2).sum(-1)
+        return rest[:, 0], jnp.sqrt(variance)
+
+    def draw(self, key: Array, scale: Any = 1.0, arm_scales: Any = 1.0) -> Array:
+        values = self._rest @ draw_shared(key, self._gaussian, scale)
+        if self._gaussian.local is None:
+            return values
+        if self._apart:  # No two arms share a block, so one number per arm replaces a block's worth of noise
+            own = jnp.linalg.norm(self._loading, axis=-1) * block_noise(key, self.blocks, 1)[:, 0]
+        else:
+            own = (self._loading * block_noise(key, self.blocks, self._loading.shape[-1])).sum(-1)
+        return values + arm_scales * own

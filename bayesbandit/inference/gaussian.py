@@ -1,0 +1,145 @@
+"""Gaussian linear models, with known noise or a normal-inverse-gamma prior."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtri
+
+from bayesbandit.contracts import Belief, Latents, Posterior, Query, Row
+from bayesbandit.inference import blocks
+from bayesbandit.inference.beliefs import DrawnBelief
+from bayesbandit.numerics.compilation import compiled
+from bayesbandit.numerics.keys import words
+from bayesbandit.numerics.noise import log_gamma
+from bayesbandit.numerics.padding import in_chunks, padded
+from bayesbandit.numerics.quantiles import student_quantile
+from bayesbandit.program.cells import Design
+from bayesbandit.program.linear import Blocks, Linear
+from bayesbandit.program.program import Program
+
+
+class GaussianState(NamedTuple):
+    gaussian: Blocks  # Where the variances are 1
+    variances: Any  # (2, variances): inverse-gamma shapes and rates; None where the noise is known
+
+
+def _draw_scales(key: Array, parameters: Array, ids: Array) -> Array:
+    """Standard deviations, from the shapes and rates of the variances numbered `ids`."""
+    shape, rate = parameters[:, ids]
+    logs = log_gamma(words(jax.random.fold_in(key, 0), ids), shape)
+    return jnp.sqrt(rate) * jnp.exp(-0.5 * jnp.maximum(logs, -600.0))
+
+
+class GaussianPosterior(Posterior):
+    def __init__(self, program: Program, structure: Linear) -> None:
+        self.program, self.structure = program, structure
+        kind = "Gaussian" if structure.variance is None else "normal-inverse-gamma"
+        self.description = f"exact {kind} updates in square-root form"
+        self._equations = compiled(jax.vmap(self._equation))
+        self._absorb_all = compiled(self._absorb_leading)
+
+    def init(self) -> GaussianState:
+        return GaussianState(self.structure.prior, self.structure.variance and self.structure.variance.prior)
+
+    def variance_of(self, block: Array) -> Array:
+        variance = self.structure.variance
+        several = variance is not None and variance.prior.shape[1] > 1
+        return jnp.asarray(variance.of_block)[block] if variance and several else jnp.zeros_like(block)
+
+    def _equation(self, row: Row) -> tuple[Array, Array]:
+        """The row as "this block's design, times the latents, is standard normal noise"."""
+        block, design = self.structure.predictor(row)
+        units = dict.fromkeys(self.program.latents, 1.0)
+        scale = self.program.number(self.structure.site.parameters["scale"], units, row)
+        return block, (design - row.reward * (jnp.arange(len(design)) == len(design) - 1)) / scale
+
+    def _absorb(self, state: GaussianState, block: Array, design: Array, rows: Any) -> GaussianState:
+        gaussian, surprise = blocks.condition(state.gaussian, block, design, jnp.ones(()))
+        if state.variances is None:
+            return GaussianState(gaussian, None)
+        return GaussianState(gaussian, state.variances.at[:, self.variance_of(block)].add(jnp.stack([rows, surprise]) / 2))
+
+    def update(self, state: GaussianState, row: Row) -> GaussianState:
+        return self._absorb(state, *self._equation(row), 1.0)
+
+    def _absorb_leading(self, state: GaussianState, count: Array, equations: tuple[Array, ...]) -> GaussianState:
+        result: GaussianState = jax.lax.fori_loop(0, count, lambda i, s: self._absorb(s, *(x[i] for x in equations)), state)
+        return result
+
+    def update_many(self, state: GaussianState, rows: Row) -> GaussianState:
+        """Rotate each block's equations, by QR, into no more than it has unknowns. That changes no posterior."""
+        width = self.structure.predictor.width
+        block_of, designs = in_chunks(self._equations, rows, width)
+        order = np.argsort(block_of, kind="stable")
+        found, starts, counts = np.unique(block_of[order], return_index=True, return_counts=True)
+        tall = counts > 2 * width
+        kept = order[~np.repeat(tall, counts)]
+        parts = [(block_of[kept], designs[kept], np.ones(len(kept)))]
+        for block, start, count in zip(found[tall], starts[tall], counts[tall], strict=True):
+            triangle = np.linalg.qr(designs[order[start : start + count]], mode="r")
+            parts.append((np.full(width, block), triangle, count * (np.arange(width) == 0.0)))
+        equations = tuple(map(np.concatenate, zip(*parts, strict=True)))
+        result: GaussianState = self._absorb_all(state, len(equations[0]), padded(equations))
+        return result
+
+    def draw(self, key: Array, state: GaussianState) -> Latents:
+        partition, variance = self.structure.partition, self.structure.variance
+        if variance is None:
+            return self.structure.coordinates.split(blocks.draw_vector(key, state.gaussian, partition))
+        scales = _draw_scales(key, state.variances, jnp.arange(variance.prior.shape[1]))
+        vector = blocks.draw_vector(key, state.gaussian, partition, scales[0], scales[variance.of_block])
+        power = 2 if variance.site.family == "InverseGamma" else -2
+        drawn = (scales**power).reshape(variance.site.data.shape)
+        return self.structure.coordinates.split(vector) | {variance.site.name: drawn}
+
+    def belief(self, state: GaussianState, query: Query) -> Belief:
+        if self.structure.value is None:
+            return DrawnBelief(self.program, query, lambda key: self.draw(key, state))
+        kind = GaussianBelief if self.structure.variance is None else StudentBelief
+        return kind(self, state, query, self.structure.value)
+
+
+class GaussianBelief(DrawnBelief):
+    def __init__(self, posterior: GaussianPosterior, state: GaussianState, query: Query, value: Design) -> None:
+        super().__init__(posterior.program, query, lambda key: posterior.draw(key, state))
+        self.projection = blocks.Projection(state.gaussian, value, query)
+
+    def draw(self, key: Array) -> Array:
+        return self.projection.draw(key)
+
+    def mean(self) -> Array:
+        return self.projection.moments()[0]
+
+    def sd(self) -> Array:
+        return self.projection.moments()[1]
+
+    def quantile(self, level: Any) -> Array:
+        mean, sd = self.projection.moments()
+        return mean + sd * ndtri(level)
+
+
+class StudentBelief(GaussianBelief):
+    """With the variance integrated out, each arm's value is Student's t."""
+
+    def __init__(self, posterior: GaussianPosterior, state: GaussianState, query: Query, value: Design) -> None:
+        super().__init__(posterior, state, query, value)
+        self._variances = state.variances
+        # One variance for all arms is drawn, and its quantile solved, once.
+        self._ids = posterior.variance_of(self.projection.blocks)[: None if state.variances.shape[1] > 1 else 1]
+
+    def draw(self, key: Array) -> Array:
+        scales = _draw_scales(key, self._variances, self._ids)
+        return self.projection.draw(key, scales[0], scales)
+
+    def sd(self) -> Array:
+        shape, rate = self._variances[:, self._ids]
+        unit = super().sd()
+        return jnp.where(unit > 0, unit * jnp.sqrt(rate / jnp.maximum(shape - 1, 0)), 0.0)
+
+    def quantile(self, level: Any) -> Array:
+        shape, rate = self._variances[:, self._ids]
+        mean, unit = self.projection.moments()
+        return mean + unit * jnp.sqrt(rate / shape) * student_quantile(level, 2 * shape)

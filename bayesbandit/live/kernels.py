@@ -1,0 +1,123 @@
+"""The compiled functions of a live agent. Agents with equal steps share them."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesbandit.contracts import Query, win_shares
+from bayesbandit.numerics.compilation import compiled
+from bayesbandit.numerics.keys import derive
+from bayesbandit.step import Knowledge, Step, total_over_draws
+
+CHOICES, PROBABILITIES, LOOKS = range(3)  # Streams of keys
+NAN_SCORE = -1  # What `choose` returns in place of an arm; a row's fault code c comes back as -1 - c
+
+_DECISION_DRAWS = 2048
+_LOOK_DRAWS = 16384
+_RANKS = (1, 2, 1)  # Of a single question's parts
+
+
+class Question(NamedTuple):
+    """A `Query` in the layout's flat form. In a batch, any part may have a first axis of rows."""
+
+    context: np.ndarray  # (width,)
+    features: np.ndarray  # (arms, width)
+    available: np.ndarray  # (arms,)
+
+    def split(self) -> tuple["Question", "Question"]:
+        """The parts that differ by row and those that all rows share, with None for the others."""
+        own = [part if part.ndim > rank else None for part, rank in zip(self, _RANKS, strict=True)]
+        common = [part if part.ndim == rank else None for part, rank in zip(self, _RANKS, strict=True)]
+        return Question(*own), Question(*common)  # type: ignore[arg-type]
+
+    def row(self, rows: Any) -> "Question":
+        return Question(*(part[rows] if part.ndim > rank else part for part, rank in zip(self, _RANKS, strict=True)))
+
+
+class Kernels:
+    def __init__(self, step: Step) -> None:
+        self.step, self._layout = step, step.program.layout
+        # A call with its result fetched costs about 10 µs, and each array argument adds to that. So a live round
+        # is one call that learns from the last row and makes the next choice, with its inputs in one message:
+        # seed, decision id, whether there is a row, the row, the context, the mask.
+        context = self._layout.spans["context"]
+        self.row_span = slice(3, 3 + self._layout.width)
+        self.context_span = slice(self.row_span.stop, self.row_span.stop + context.stop - context.start)
+        self.mask_span = slice(self.context_span.stop, self.context_span.stop + step.program.n_arms)
+        self.round = compiled(self._round, donate=0)
+        self.choose_rows = compiled(self._choose_rows)
+        self.chances = compiled(self._chances)
+        self.learn_rows = compiled(self._learn_rows, donate=0)
+        self.teach_policy = compiled(self._teach_policy)
+        self.faults = compiled(jax.vmap(lambda row: step.validity.of_row(self._layout.unpack(row))))
+        self.query_fault = compiled(lambda question: step.validity.of_query(self.query(question)))
+        self.probabilities = compiled(self._probabilities)
+        self.summary = compiled(self._summary)
+        self.draws = compiled(self._draws)
+
+    def query(self, *questions: Any) -> Query:
+        """The query, from the first of `questions` that has each part."""
+        context, features, available = (next((x for x in parts if x is not None), None) for parts in zip(*questions, strict=True))
+        return Query(self._layout.unpack_part("context", context), self._layout.unpack_part("features", features), available)
+
+    def _choose(self, seed: Array, decision: Array, knowledge: Knowledge, query: Query) -> Array:
+        arm = self.step.choose(derive(seed, CHOICES, decision), knowledge, query)
+        fault = self.step.validity.of_query(query)
+        return jnp.where(fault > 0, NAN_SCORE - fault, arm)
+
+    def _round(self, knowledge: Knowledge, message: Array, features: Array | None) -> tuple[Knowledge, Array]:
+        row = self._layout.unpack(message[self.row_span])
+        knowledge = jax.lax.fori_loop(0, message[2].astype(int), lambda _, k: self.step.learn(k, row), knowledge)
+        query = self.query((message[self.context_span], features, message[self.mask_span] > 0))
+        return knowledge, self._choose(message[0], message[1], knowledge, query)
+
+    def _choose_rows(self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Question]) -> Array:
+        return jax.vmap(lambda decision, own: self._choose(seed, decision, knowledge, self.query(own, common)))(*rows)
+
+    def _chances(self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Array, Question]) -> Array:
+        def chance(row: tuple[Array, Array, Question]) -> Array:
+            decision, arm, own = row
+            key = derive(seed, PROBABILITIES, decision)
+            return self.step.probabilities(key, knowledge, self.query(own, common), _DECISION_DRAWS, arm)[arm]
+
+        return jax.lax.map(chance, rows)
+
+    def _learn_rows(self, knowledge: Knowledge, rows: Array, count: Array) -> Any:
+        return jax.lax.fori_loop(0, count, lambda i, k: self.step.learn(k, self._layout.unpack(rows[i])), knowledge)
+
+    def _teach_policy(self, state: Any, rows: Array, count: Array) -> Any:
+        return jax.lax.fori_loop(0, count, lambda i, s: self.step.policy.update(s, self._layout.unpack(rows[i])), state)
+
+    def _probabilities(self, knowledge: Knowledge, seed: Array, question: Question) -> Array:
+        return self.step.probabilities(derive(seed, LOOKS, 0), knowledge, self.query(question), _LOOK_DRAWS)
+
+    def _summary(self, knowledge: Knowledge, seed: Array, question: Question) -> dict[str, Array]:
+        belief = self.step.belief(knowledge, self.query(question))
+
+        def outcome(key: Array) -> tuple[Array, Array]:
+            values = belief.draw(key)
+            return win_shares(values, belief.available), values.max() - values
+
+        wins, losses = total_over_draws(outcome, derive(seed, LOOKS, 0), _LOOK_DRAWS)
+        lower, upper = jax.vmap(belief.quantile)(jnp.array([0.025, 0.975]))
+        return {
+            "value": belief.mean(),
+            "lower": lower,
+            "upper": upper,
+            "p_best": wins / _LOOK_DRAWS,
+            "expected_loss": losses / _LOOK_DRAWS,
+        }
+
+    def _draws(self, knowledge: Knowledge, seed: Array, numbers: Array) -> dict[str, Array]:
+        def draw(number: Array) -> dict[str, Array]:
+            latents = self.step.posterior.draw(derive(seed, LOOKS, number), knowledge.posterior)
+            return latents | self.step.program.evaluate(self.step.program.derived, latents)
+
+        return jax.vmap(draw)(numbers)
+
+
+kernels_of = functools.lru_cache(maxsize=32)(Kernels)

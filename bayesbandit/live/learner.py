@@ -1,0 +1,181 @@
+"""What a live agent knows: its rows, and the state that they led to."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bayesbandit.contracts import Row
+from bayesbandit.errors import InputError
+from bayesbandit.live.kernels import NAN_SCORE, Question, kernels_of
+from bayesbandit.numerics.padding import chunks, in_chunks
+from bayesbandit.step import Knowledge, Step
+
+_LARGE_BATCH = 256  # From here on, an engine's own batch update pays
+_BATCH_NUMBERS = 2**23  # The most that such an update is given at once
+_LEAST_ROWS_BETWEEN_CHECKPOINTS = 1024
+
+
+class Checkpoint(NamedTuple):
+    knowledge: Knowledge  # In NumPy
+    rows: int
+
+
+class Moment(NamedTuple):
+    """A past state, held as a checkpoint and the rows to replay from it. That costs no copy per decision."""
+
+    checkpoint: Checkpoint
+    rows: int
+
+
+class Learner:
+    """Call it in float64 mode.
+
+    Rows are first written to the log, which is the truth. The state follows them in place, and one that an
+    interrupt left half-updated is rebuilt from the last checkpoint.
+    """
+
+    def __init__(self, step: Step, seed: int) -> None:
+        self.step, self.seed, self.kernels = step, seed, kernels_of(step)
+        self.layout = step.program.layout
+        self.count = 0
+        self._log = np.zeros((64, self.layout.width))
+        self._checkpoint = Checkpoint(jax.tree.map(np.asarray, step.init()), 0)
+        self._current: tuple[Knowledge, int] | None = None
+        self.numbers = sum(leaf.size for leaf in jax.tree.leaves(self._checkpoint.knowledge))
+        # A checkpoint copies the state, so a large state is copied less often.
+        self._interval = max(_LEAST_ROWS_BETWEEN_CHECKPOINTS, self.numbers // 128)
+        self._message = np.zeros(self.kernels.mask_span.stop)
+        self._message[0] = seed
+        self._last_question: Question | None = None
+        self._accepted_rewards: set[bytes] = set()
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self._log[: self.count]
+
+    def moment(self) -> Moment:
+        return Moment(self._checkpoint, self.count)
+
+    def add(self, rows: np.ndarray, checked_but_for_reward: bool = False) -> None:
+        """Take packed rows `(n, width)`: all of them, or none if one is invalid."""
+        if not (checked_but_for_reward and len(rows) == 1 and self._is_familiar(rows[0])):
+            self._require_valid(rows)
+        end = self.count + len(rows)
+        if end > len(self._log):
+            self._log = np.concatenate([self.rows, np.empty((max(end, 2 * self.count) - self.count, self.layout.width))])
+        self._log[self.count : end] = rows
+        self.count = end
+
+    def _is_familiar(self, row: np.ndarray) -> bool:
+        """Whether a reward is known to be valid, which spares a compiled call."""
+        if self.step.validity.any_reward_goes:
+            return bool(-np.inf < row[-1] < np.inf)
+        return row[self.layout.spans["reward"]].tobytes() in self._accepted_rewards
+
+    def _require_valid(self, rows: np.ndarray) -> None:
+        faults = in_chunks(self.kernels.faults, rows, self.layout.width)
+        if faults.any():
+            i = int(np.argmax(faults > 0))
+            complaint = self.step.validity.complaint(faults[i], self.layout.unpack(rows[i]))
+            raise InputError(f"In row {i}, {complaint}." if len(rows) > 1 else f"Invalid input: {complaint}.")
+        if self.step.validity.reward_stands_alone and len(self._accepted_rewards) < 1024:
+            self._accepted_rewards.add(rows[0, self.layout.spans["reward"]].tobytes())
+
+    def choose(self, decision: int, question: Question) -> int:
+        """One choice, in the same compiled call that learns from the last row."""
+        knowledge, learned = self._take(behind=1)
+        kernels, message = self.kernels, self._message
+        message[1], message[2] = decision, self.count - learned
+        message[kernels.row_span] = self._log[self.count - 1]
+        if question is not self._last_question:
+            self._last_question = None
+            message[kernels.context_span], message[kernels.mask_span] = question.context, question.available
+            self._last_question = question
+        knowledge, result = kernels.round(knowledge, message, question.features if question.features.size else None)
+        arm: int = np.asarray(result).item()
+        self._keep(knowledge)
+        if arm < 0:
+            raise self._refusal(arm, question, "Invalid input: ")
+        return arm
+
+    def choose_many(self, decisions: np.ndarray, question: Question) -> np.ndarray:
+        own, common = question.split()
+        choose = functools.partial(self.kernels.choose_rows, self.knowledge(), self.seed, common)
+        arms: np.ndarray = in_chunks(choose, (decisions, own), self._numbers_per_query())
+        if arms.min() < 0:
+            i = int(np.argmax(arms < 0))
+            raise self._refusal(arms[i], question.row(i), f"In row {i}, ")
+        return arms
+
+    def look(self, kernel: str, question: Question) -> Any:
+        """A kernel's answer to a question, in NumPy. It uses up no key, so it changes no later choice."""
+        if fault := int(self.kernels.query_fault(question)):
+            raise self._refusal(NAN_SCORE - fault, question, "Invalid input: ")
+        return jax.tree.map(np.array, getattr(self.kernels, kernel)(self.knowledge(), self.seed, question))
+
+    def draws(self, count: int) -> dict[str, np.ndarray]:
+        """Posterior draws of every latent, and of the deterministic sites that read no row."""
+        draw = functools.partial(self.kernels.draws, self.knowledge(), self.seed)
+        result: dict[str, np.ndarray] = in_chunks(draw, np.arange(count), self.numbers)
+        return result
+
+    def _numbers_per_query(self) -> int:
+        return self.step.program.n_arms * self.layout.width
+
+    def _refusal(self, result: int, question: Question, place: str) -> InputError:
+        if result == NAN_SCORE:
+            return InputError(f"{place}the policy's score for an arm is NaN. Check the model's value for this input.")
+        row = Row(None, self.layout.unpack_part("context", question.context))  # type: ignore[arg-type]
+        return InputError(f"{place}{self.step.validity.complaint(NAN_SCORE - result, row)}.")
+
+    def chances(self, moment: Moment, decisions: np.ndarray, arms: np.ndarray, question: Question) -> np.ndarray:
+        """The probability that each past choice had."""
+        checkpoint, rows = moment
+        knowledge = self.knowledge() if rows == self.count else self._advance(_copy(checkpoint.knowledge), checkpoint.rows, rows)
+        own, common = question.split()
+        inverse: Any = slice(None)
+        if all(part is None for part in own):  # Every row asked the same
+            arms, first, inverse = np.unique(arms, return_index=True, return_inverse=True)
+            decisions = decisions[first]
+        chances = functools.partial(self.kernels.chances, knowledge, self.seed, common)
+        return in_chunks(chances, (decisions, arms, own), 2**19 if len(arms) < 16 else 2**12)[inverse]
+
+    def knowledge(self) -> Knowledge:
+        """The state after every row. It is overwritten by the next update, so copy what must last."""
+        knowledge, _ = self._take(behind=0)
+        self._keep(knowledge)
+        return knowledge
+
+    def _take(self, behind: int) -> tuple[Knowledge, int]:
+        """Take over the state, brought to within `behind` rows of the log."""
+        current, self._current = self._current, None
+        knowledge, learned = current or (_copy(self._checkpoint.knowledge), self._checkpoint.rows)
+        if self.count - learned > behind:
+            return self._advance(knowledge, learned, self.count), self.count
+        return knowledge, learned
+
+    def _keep(self, knowledge: Knowledge) -> None:
+        if self.count - self._checkpoint.rows >= self._interval:
+            self._checkpoint = Checkpoint(jax.tree.map(np.array, knowledge), self.count)
+        self._current = knowledge, self.count
+
+    def _advance(self, knowledge: Knowledge, start: int, stop: int) -> Knowledge:
+        size = max(_BATCH_NUMBERS // self.layout.width, 1)
+        for begin in range(start, stop, size):
+            rows = self._log[begin : min(begin + size, stop)]
+            large = len(rows) >= _LARGE_BATCH
+            posterior = self.step.posterior.update_many(knowledge.posterior, self.layout.unpack(rows)) if large else None
+            for chunk, count in chunks(rows, self.layout.width):
+                if posterior is None:
+                    knowledge = self.kernels.learn_rows(knowledge, chunk, count)
+                else:
+                    knowledge = Knowledge(posterior, self.kernels.teach_policy(knowledge.policy, chunk, count))
+        return knowledge
+
+
+def _copy(knowledge: Knowledge) -> Knowledge:
+    """A copy that compiled code may overwrite."""
+    result: Knowledge = jax.device_put(jax.tree.map(np.array, knowledge))
+    return result

@@ -1,0 +1,6 @@
+"""Built-in models. Each is an ordinary NumPyro program, read and proved like a user's own."""
+
+from bayesbandit.models.beta_bernoulli import BetaBernoulli
+from bayesbandit.models.gaussian_linear import GaussianLinear
+
+__all__ = ["BetaBernoulli", "GaussianLinear"]

@@ -1,0 +1,46 @@
+"""Linear regression with Gaussian noise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.typing import ArrayLike
+
+from bayesbandit.models.predictors import linear_predictor
+
+
+@dataclass(frozen=True)
+class GaussianLinear:
+    """Each arm has its own `"weights"` for the context, and all share `"feature_weights"` for the features.
+
+    With neither, each arm has just a mean. `intercept` adds a weight for each arm that multiplies 1.
+
+    The weights' prior has `prior_mean` and `prior_scale` (numbers, or arrays that broadcast to the weights).
+    A `prior_covariance` `(d, d)` correlates them, and is multiplied by `prior_scale` squared.
+
+    The noise's standard deviation is `noise_scale` (a number, or one for each arm). Where it is not known, give
+    `noise_prior`, the shape and rate of an inverse-gamma prior on a `"variance"` that multiplies both the
+    noise's variance and the weights' prior variance.
+    """
+
+    prior_mean: ArrayLike = 0.0
+    prior_scale: ArrayLike = 1.0
+    prior_covariance: ArrayLike | None = None
+    noise_scale: ArrayLike = 1.0
+    noise_prior: tuple[float, float] | None = None
+    intercept: bool = False
+
+    def __call__(
+        self, n_arms: int, arm: Array, context: Any = None, features: Any = None, reward: Array | None = None
+    ) -> None:
+        scale, noise = jnp.asarray(self.prior_scale, float), jnp.asarray(self.noise_scale, float)
+        if noise.ndim:
+            noise = jnp.broadcast_to(noise, n_arms)[arm]
+        if self.noise_prior is not None:
+            unit = jnp.sqrt(numpyro.sample("variance", dist.InverseGamma(*self.noise_prior)))
+            scale, noise = scale * unit, noise * unit
+        mean = linear_predictor(n_arms, arm, context, features, self.prior_mean, scale, self.prior_covariance, self.intercept)
+        numpyro.sample("reward", dist.Normal(mean, noise), obs=reward)

@@ -1,0 +1,9 @@
+"""Policies: rules for choosing arms. Subclass `Policy` or `IndexPolicy` to write your own."""
+
+from bayesbandit.contracts import Belief, IndexPolicy, Policy, Row
+from bayesbandit.policies.bayes_ucb import BayesUCB
+from bayesbandit.policies.greedy import Greedy
+from bayesbandit.policies.thompson import ThompsonSampling
+from bayesbandit.policies.uniform import Uniform
+
+__all__ = ["BayesUCB", "Belief", "Greedy", "IndexPolicy", "Policy", "Row", "ThompsonSampling", "Uniform"]

@@ -1,0 +1,34 @@
+"""Bayes-UCB (Kaufmann, Cappé and Garivier, 2012)."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesbandit.contracts import Belief, IndexPolicy, Row, State
+from bayesbandit.errors import InputError
+
+
+@dataclass(frozen=True)
+class BayesUCB(IndexPolicy):
+    """Play the arm whose value has the highest posterior quantile.
+
+    The level is `quantile`, or by default 1 - 1/t (at least the median) after t - 1 rewards. The choice is not
+    random, so all decisions of a batch with one context go to the same arm.
+    """
+
+    quantile: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.quantile is not None and not 0 < self.quantile < 1:
+            raise InputError(f"quantile must lie strictly between 0 and 1, but it is {self.quantile!r}.")
+
+    def init(self, n_arms: int) -> State:
+        return np.ones(())
+
+    def update(self, state: State, row: Row) -> State:
+        return state + 1
+
+    def index(self, state: State, belief: Belief) -> Array:
+        return belief.quantile(self.quantile or jnp.maximum(1 - 1 / state, 0.5))

@@ -1,0 +1,44 @@
+"""What can be proved about a program. Whatever is not proved is treated as general, never guessed."""
+
+import functools
+from dataclasses import dataclass
+
+from bayesbandit.program.affine import Blocked
+from bayesbandit.program.counting import PAIRS, Counting, prove_counting
+from bayesbandit.program.linear import Linear, prove_linear
+from bayesbandit.program.program import Program
+from bayesbandit.program.tracing import Site
+
+
+@dataclass(frozen=True)
+class Unproved:
+    sentence: str
+
+
+@functools.lru_cache(maxsize=32)
+def prove(program: Program) -> Counting | Linear | Unproved:
+    try:
+        site = _plain_likelihood(program)
+        if site.family == "Normal":
+            return prove_linear(program, site, site.parameters["loc"])
+        if site.family in PAIRS:
+            return prove_counting(program, site)
+        raise Blocked(f"site {site.name!r} is {site.family}, which has no conjugate prior")
+    except Blocked as blocked:
+        return Unproved(str(blocked))
+
+
+def _plain_likelihood(program: Program) -> Site:
+    """The one observed site, given that the density is that site's and the priors' with nothing added."""
+    site, *others = (*program.observed.values(), *program.factors.values())
+    if others:
+        kind = "a factor" if others[0].family == "Unit" else "a second observed site"
+        raise Blocked(f"site {others[0].name!r} is {kind}")
+    for each in (site, *program.latents.values()):
+        if each.mask is not None or each.scale is not None:
+            raise Blocked(f"site {each.name!r} is {'scaled' if each.mask is None else 'masked'}")
+    if program.outcome_of(site) is None:
+        raise Blocked(f"site {site.name!r} observes the reward through {site.data.spelling}, not as it is")
+    if any(node.reads("reward") for node in site.parameters.values()):
+        raise Blocked(f"a parameter of site {site.name!r} reads the reward")
+    return site
