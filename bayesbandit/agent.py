@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from bayesbandit.diagnostics.export import to_datatree
 from bayesbandit.errors import InputError, require_count
 from bayesbandit.live.agent import LiveAgent
-from bayesbandit.numerics.compilation import in_float64
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -26,7 +25,6 @@ class Agent(LiveAgent):
     A call that raises `InputError` or `ModelError` leaves the agent as it was.
     """
 
-    @in_float64
     def posterior(self, draws: int = 1000) -> "xr.DataTree":
         """Posterior draws for ArviZ: `agent.posterior()["posterior"][site]` is `(chain, draw, ...)`."""
         binding = self._for_looking()

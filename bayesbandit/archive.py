@@ -13,7 +13,9 @@ import numpy as np
 from bayesbandit.errors import InputError
 
 
-def write(path: str | os.PathLike[str], kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+def write(
+    path: str | os.PathLike[str], kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
     """Replace `path` in one step: a crash or a full disk leaves the old file whole."""
     path = Path(path)
     text = json.dumps({"kind": kind, "version": version, **header})

@@ -85,7 +85,9 @@ def simulate(
     recorders = tuple((name, isolated(recorder)) for name, recorder in (record or {}).items())
     for name, recorder in recorders:
         if name in ("regret", "agent", "run", "round") or not isinstance(name, str) or not callable(recorder):
-            raise InputError(f"record must map new names to functions (belief, truth), but it has {name!r}: {recorder!r}.")
+            raise InputError(
+                f"record must map new names to functions (belief, truth), but it has {name!r}: {recorder!r}."
+            )
 
     entrants = {name: enter(name, agent, env) for name, agent in named.items()}
     kept, played = checkpoints(rounds, runs), []

@@ -56,7 +56,9 @@ class Step:
         tickets = (words(tie_key, arms) >> 33 << 32).astype(int) | arms
         return jnp.where(won, tickets, -1).max().astype(jnp.int32)
 
-    def probabilities(self, key: Array, knowledge: Knowledge, query: Query, draws: int, chosen: Array | None = None) -> Array:
+    def probabilities(
+        self, key: Array, knowledge: Knowledge, query: Query, draws: int, chosen: Array | None = None
+    ) -> Array:
         """Each arm's chance of being played: exact, or its share of wins in `draws` draws.
 
         The draw that picked a `chosen` arm counts as one more, so that the arm's share is never 0.

@@ -29,7 +29,10 @@ def enter(name: str, agent: Any, environment: Environment) -> Entrant:
     ours, theirs = agent.arms, environment.arms.values
     # A plain count on either side matches any labels. Two lists that differ would mix the arms up.
     if len(ours) != len(theirs) or (ours != theirs and list(range(len(ours))) not in (ours, theirs)):
-        raise InputError(f"Agent {name!r} has the arms {ours[:10]}, but the environment has {theirs[:10]} ({len(ours)} and {len(theirs)} in all).")
+        raise InputError(
+            f"Agent {name!r} has the arms {ours[:10]}, but the environment has {theirs[:10]} "
+            f"({len(ours)} and {len(theirs)} in all)."
+        )
     for column, labels in agent._levels.items():
         if column in environment.levels and labels.values != environment.levels[column].values:
             raise InputError(f"Agent {name!r} and the environment must list the same levels of {column!r}, in order.")

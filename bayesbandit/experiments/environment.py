@@ -56,14 +56,21 @@ class Environment:
 
         def examples() -> Any:
             keys, first = jax.random.split(derive(0, 0, 0), _EXAMPLE_ROWS), jnp.asarray(0)
-            drawn = None if context_rows is not None else jax.vmap(contexts.draw, (0, 0, None))(keys, jnp.arange(_EXAMPLE_ROWS), None)
+            drawn = (
+                None
+                if context_rows is not None
+                else jax.vmap(contexts.draw, (0, 0, None))(keys, jnp.arange(_EXAMPLE_ROWS), None)
+            )
             return drawn, feature_source.draw(keys[0], first, feature_table)
 
         drawn, some_features = (None, None) if context is None and features is None else run_once(examples)
         self._keep_example(drawn if context_rows is None else context_rows, context)
         if some_features is not None:
             if some_features.shape[:1] != (len(self.arms),):
-                raise InputError(f"features must have a row for each of {len(self.arms)} arms, but has the shape {some_features.shape}.")
+                raise InputError(
+                    f"features must have a row for each of {len(self.arms)} arms, "
+                    f"but has the shape {some_features.shape}."
+                )
             self.example[Source("features")] = some_features
         program = read_program(model, len(self.arms), self.example, {k: len(v) for k, v in self.levels.items()})
         validity_of(program)
@@ -80,7 +87,11 @@ class Environment:
     @classmethod
     @in_float64
     def from_labels(
-        cls, contexts: Any, labels: Any, rewards: Mapping[Any, Mapping[Any, Any]] | None = None, levels: Mapping[str, Any] | None = None
+        cls,
+        contexts: Any,
+        labels: Any,
+        rewards: Mapping[Any, Mapping[Any, Any]] | None = None,
+        levels: Mapping[str, Any] | None = None,
     ) -> "Environment":
         """A classification bandit: each round shows a random row of `contexts` and hides its label.
 
@@ -148,5 +159,8 @@ def _fixed_parameters(program: Program, parameters: Mapping[str, Any]) -> dict[s
     for name, holds in (run_once(supported) if fixed else {}).items():
         if not holds:
             allowed = dict(program.latents[name].ranges)[""]
-            raise InputError(f"Each of parameters[{name!r}] must be {allowed}, but it is {np.array2string(fixed[name], threshold=12)}.")
+            raise InputError(
+                f"Each of parameters[{name!r}] must be {allowed}, "
+                f"but it is {np.array2string(fixed[name], threshold=12)}."
+            )
     return fixed

@@ -66,11 +66,20 @@ class Match:
 
     def start(self, setting: Setting, knowledge: Knowledge, number: Array) -> Run:
         word = hashed(setting.seed, number)
-        run = Run(word, self.world.start(derive(word, _START, 0), setting.tables), knowledge, None, jnp.zeros(()), jnp.zeros((), jnp.int32))
+        run = Run(
+            word,
+            self.world.start(derive(word, _START, 0), setting.tables),
+            knowledge,
+            None,
+            jnp.zeros(()),
+            jnp.zeros((), jnp.int32),
+        )
         if self.batch + self.delay == 1:
             return run
         row, _, _ = jax.eval_shape(self._play, setting, run, jnp.asarray(0))
-        return run._replace(waiting=jax.tree.map(lambda x: jnp.zeros((self.batch + self.delay, *x.shape), x.dtype), row))
+        return run._replace(
+            waiting=jax.tree.map(lambda x: jnp.zeros((self.batch + self.delay, *x.shape), x.dtype), row)
+        )
 
     def _round(self, setting: Setting, t: Array, run: Run) -> Run:
         row, regret, fault = self._play(setting, run, t)

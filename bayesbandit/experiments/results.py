@@ -80,12 +80,20 @@ class Numbers:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a data-only `.npz` file, which `Result.load` reads."""
         arrays = {f"record_{i}": values for i, values in enumerate(self._records.values())}
-        archive.write(path, "result", _FORMAT, {"about": self.about, "records": list(self._records)}, {"rounds": self._rounds, **arrays})
+        archive.write(
+            path,
+            "result",
+            _FORMAT,
+            {"about": self.about, "records": list(self._records)},
+            {"rounds": self._rounds, **arrays},
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         header, arrays = archive.read(path, "result", _FORMAT)
-        return cls(header["about"], arrays["rounds"], {name: arrays[f"record_{i}"] for i, name in enumerate(header["records"])})
+        return cls(
+            header["about"], arrays["rounds"], {name: arrays[f"record_{i}"] for i, name in enumerate(header["records"])}
+        )
 
     def __repr__(self) -> str:
         about = self.about

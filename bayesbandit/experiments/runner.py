@@ -66,7 +66,9 @@ def play(
     _, blank = kernels.advance(setting, kernels.start(setting, knowledge, np.arange(size)), idle, 0)
     shapes = {key: (runs, len(kept), *table.shape[2:]) for key, table in blank.items()}
     if (needed := 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())) > _MOST_RECORD_BYTES:
-        raise InputError(f"The records would take {needed / 2**30:.0f} GiB, over the limit of 4. Record less, or use fewer runs.")
+        raise InputError(
+            f"The records would take {needed / 2**30:.0f} GiB, over the limit of 4. Record less, or use fewer runs."
+        )
     records = {key: np.empty(shape) for key, shape in shapes.items()}
     stop, pace = threading.Event(), 4
 
@@ -108,7 +110,11 @@ def _require_no_fault(name: str, match: Match, faults: np.ndarray) -> None:
     if fault == NAN_SCORE:
         raise InputError(f"The policy of agent {name!r} gave an arm a score of NaN.")
     if fault == NAN_VALUE:
-        raise InputError("The environment gave an arm a value that is not finite. Narrow its prior, or fix parameters=.")
+        raise InputError(
+            "The environment gave an arm a value that is not finite. Narrow its prior, or fix parameters=."
+        )
     if fault < 0:
-        raise InputError(f"The environment made a round that its own model refuses: {match.world.complaint(WORLD_FAULTS - fault)}.")
+        raise InputError(
+            f"The environment made a round that its own model refuses: {match.world.complaint(WORLD_FAULTS - fault)}."
+        )
     raise InputError(f"The environment made a row that agent {name!r} refuses: {match.step.validity.complaint(fault)}.")

@@ -70,7 +70,9 @@ class ModelWorld(World):
     def start(self, key: Array, tables: Tables) -> Any:
         parameter_key, feature_key = jax.random.split(key)
         parameters = self.program.sample_prior(parameter_key, tables.parameters)
-        features = None if self.features.each_round else self.features.draw(feature_key, jnp.asarray(0), tables.features)
+        features = (
+            None if self.features.each_round else self.features.draw(feature_key, jnp.asarray(0), tables.features)
+        )
         return parameters, features, self._seen(None, features, parameters).truth.values if self._is_static else None
 
     def situation(self, key: Array, t: Array, run: Any, tables: Tables) -> Situation:

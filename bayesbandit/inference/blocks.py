@@ -50,13 +50,13 @@ def draw_shared(key: Array, gaussian: Blocks, scale: Any) -> Array:
     """`[the shared latents, 1]`. It takes the ids below zero, and leaves the others to the blocks."""
     if gaussian.shared is None:
         return jnp.ones(1)
-    noise = scale * normal(words(key, -1 - jnp.arange(len(gaussian.shared)))).astype(float)
+    noise = scale * normal(words(key, -1 - jnp.arange(len(gaussian.shared))))
     return jnp.append(gaussian.shared @ jnp.append(noise, 1.0), 1.0)
 
 
 def block_noise(key: Array, blocks: Array, size: int) -> Array:
     """`(len(blocks), size)`, the same wherever a block appears."""
-    return normal(words(key, blocks[:, None] * size + jnp.arange(size))).astype(float)
+    return normal(words(key, blocks[:, None] * size + jnp.arange(size)))
 
 
 def draw_vector(key: Array, gaussian: Blocks, partition: Partition, scale: Any = 1.0, block_scales: Any = 1.0) -> Array:

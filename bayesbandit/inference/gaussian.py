@@ -60,13 +60,17 @@ class GaussianPosterior(Posterior):
         gaussian, surprise = blocks.condition(state.gaussian, block, design, jnp.ones(()))
         if state.variances is None:
             return GaussianState(gaussian, None)
-        return GaussianState(gaussian, state.variances.at[:, self.variance_of(block)].add(jnp.stack([rows, surprise]) / 2))
+        return GaussianState(
+            gaussian, state.variances.at[:, self.variance_of(block)].add(jnp.stack([rows, surprise]) / 2)
+        )
 
     def update(self, state: GaussianState, row: Row) -> GaussianState:
         return self._absorb(state, *self._equation(row), 1.0)
 
     def _absorb_leading(self, state: GaussianState, count: Array, equations: tuple[Array, ...]) -> GaussianState:
-        result: GaussianState = jax.lax.fori_loop(0, count, lambda i, s: self._absorb(s, *(x[i] for x in equations)), state)
+        result: GaussianState = jax.lax.fori_loop(
+            0, count, lambda i, s: self._absorb(s, *(x[i] for x in equations)), state
+        )
         return result
 
     def update_many(self, state: GaussianState, rows: Row) -> GaussianState:
@@ -77,10 +81,10 @@ class GaussianPosterior(Posterior):
         found, starts, counts = np.unique(block_of[order], return_index=True, return_counts=True)
         tall = counts > 2 * width
         kept = order[~np.repeat(tall, counts)]
-        parts = [(block_of[kept], designs[kept], np.ones(len(kept)))]
+        parts: list[tuple[np.ndarray, ...]] = [(block_of[kept], designs[kept], np.ones(len(kept)))]
         for block, start, count in zip(found[tall], starts[tall], counts[tall], strict=True):
             triangle = np.linalg.qr(designs[order[start : start + count]], mode="r")
-            parts.append((np.full(width, block), triangle, count * (np.arange(width) == 0.0)))
+            parts.append((np.full(width, block), triangle, count * np.eye(1, width)[0]))
         equations = tuple(map(np.concatenate, zip(*parts, strict=True)))
         result: GaussianState = self._absorb_all(state, len(equations[0]), padded(equations))
         return result

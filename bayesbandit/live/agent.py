@@ -31,6 +31,7 @@ MOST_DECISIONS = 100_000_000  # In one call
 class Binding:
     """All that can exist only once the shapes of the context and features are known."""
 
+    @in_float64
     def __init__(self, agent: "LiveAgent", example: Mapping[Source, np.ndarray], levels: Levels) -> None:
         counts = {column: len(labels) for column, labels in levels.items()}
         program = read_program(agent.model, len(agent._arms), example, counts)
@@ -38,30 +39,31 @@ class Binding:
         self.learner = Learner(Step(program, agent._engine or default_engine(program), agent.policy), agent._seed)
         self.reader = Reader(program.layout, agent._arms, levels)
         self._arms = (program.n_arms,)
-        self.table = None if agent._features is None else self.reader.part("features", agent._features, self._arms)
-        reads_data = program.layout.by_kind["context"] or program.layout.by_kind["features"]
+        self._feature_fields = program.layout.by_kind["features"]
+        self._reads_context = bool(program.layout.by_kind["context"])
+        self.table = None
+        if agent._features is not None or not self._feature_fields:
+            self.table = self.reader.part("features", agent._features, self._arms)
         self._plain = None
-        if not reads_data:
+        if not self._reads_context and not self._feature_fields:
             self._plain = self.question(None, None, None)
 
     def question(self, context: Any, features: Any, available: Any, rows: int | None = None) -> Question:
         if self._plain is not None and available is None:
             return self._plain
         lead = () if rows is None else (rows,)
-        layout = self.reader.layout
         if features is None and self.table is not None:
             features = self.table
         else:
-            per_row = lead and any(np.ndim(features) > len(f.shape) + 1 for f in layout.by_kind["features"])
+            per_row = lead and any(np.ndim(features) > len(field.shape) + 1 for field in self._feature_fields)
             features = self.reader.part("features", features, (lead if per_row else ()) + self._arms)
-        context = self.reader.part("context", context, lead if layout.by_kind["context"] else ())
+        context = self.reader.part("context", context, lead if self._reads_context else ())
         return Question(context, features, self.reader.available(available, rows))
 
 
 class LiveAgent:
     """See `bayesbandit.Agent`."""
 
-    @in_float64
     def __init__(
         self,
         model: Model,
@@ -77,14 +79,11 @@ class LiveAgent:
             _require_instance("inference", inference, Engine, "bb.Conjugate()")
         self.model, self.policy, self._engine = model, policy, inference
         self._arms, self._levels, self._seed = Labels("arm", arms), read_levels(levels), seed_number(seed)
-        self._features = None if features is None else as_numbers(features, "features").copy()
-        if self._features is not None and (self._features.shape[:1] != (len(self._arms),) or not np.isfinite(self._features).all()):
-            raise InputError(
-                f"features must be a finite table with a row for each of {len(self._arms)} arms, "
-                f"but it has the shape {self._features.shape}{'' if np.isfinite(self._features).all() else ' and holds NaN or infinity'}."
-            )
+        self._features = None if features is None else _feature_table(features, len(self._arms))
         self._signature = read_signature(model, self._levels)
-        self._awaited = [kind for kind in ("context", "features")[: 2 if features is None else 1] if self._signature.names(kind)]
+        self._awaited = [
+            kind for kind in ("context", "features")[: 2 if features is None else 1] if self._signature.names(kind)
+        ]
         self._binding = None if self._awaited else self._bind(None, None, False)
         self._observed = bytearray()  # One flag for each decision made, by id
 
@@ -106,13 +105,11 @@ class LiveAgent:
         return list(self._arms.values)
 
     @property
-    @in_float64
     def inference(self) -> Engine | None:
         """The engine in use. Left to choose, it is None until a model that needs a context has seen one."""
         binding = self._for_looking()
         return self._engine if binding is None else binding.learner.step.engine
 
-    @in_float64
     def explain(self) -> str:
         """What was proved about the model, or what blocked the proof, and the engine that follows."""
         binding = self._for_looking()
@@ -123,9 +120,9 @@ class LiveAgent:
         structure = prove(step.program)
         verdict = "No structure was proved" if isinstance(structure, Unproved) else "Proved"
         reason = "the default" if self._engine is None else "as requested"
-        return f"{title}\n{verdict}: {structure.sentence}.\nEngine: {step.engine!r}, {reason}: {step.posterior.description}."
+        return f"{title}\n{verdict}: {structure.sentence}.\n"
+ f"Engine: {step.engine!r}, {reason}: {step.posterior.description}."
 
-    @in_float64
     def choose(self, context: Any = None, features: Any = None, available: Any = None) -> Decision:
         """Choose an arm for one context. `features` is `(arms, d)`; `available` is labels or a mask."""
         binding = self._binding or self._bind(context, features, False)
@@ -135,8 +132,9 @@ class LiveAgent:
         self._observed.append(False)
         return Decision(self._arms.values[position], id, position, question, learner, learner.moment())
 
-    @in_float64
-    def choose_many(self, contexts: Any = None, n: int | None = None, features: Any = None, available: Any = None) -> Decisions:
+    def choose_many(
+        self, contexts: Any = None, n: int | None = None, features: Any = None, available: Any = None
+    ) -> Decisions:
         """Choose independently for each row of `contexts`, or `n` times where the model reads no context.
 
         `features` may also be `(n, arms, d)`, and `available` a mask `(n, arms)`.
@@ -150,30 +148,29 @@ class LiveAgent:
         self._observed.extend(bytes(rows))
         return Decisions(self._arms.array[positions], ids, positions, question, learner, learner.moment())
 
-    @in_float64
     def observe(self, decision: Decision | Decisions, reward: Any) -> None:
         """Learn from the reward of a decision, or from one reward for each decision of a batch."""
-        if not isinstance(decision, Decision | Decisions):
+        if not isinstance(decision, (Decision, Decisions)):
             raise InputError(f"observe takes what choose returned, not {decision!r}. For a logged arm, use update.")
         if self._binding is None or decision._learner is not self._binding.learner:
             raise InputError("This decision was made by another agent. To learn from it here, use update.")
-        reader, (context, features, _) = self._binding.reader, decision._question
+        reader = self._binding.reader
         if isinstance(decision, Decision):
             if self._observed[decision.id]:
                 raise InputError(f"Decision {decision.id} was already observed.")
-            row = reader.row(decision._position, context, features[decision._position], reward)
-            decision._learner.add(row, checked_but_for_reward=True)
+            decision._learner.add_answer(decision._question, decision._position, reader.reward(reward))
             self._observed[decision.id] = True
             return
-        ids, positions = decision.id, decision._position
+        ids, positions, (context, features, _) = decision.id, decision._position, decision._question
         unique, counts = np.unique(ids, return_counts=True)
         if len(repeated := unique[counts + np.frombuffer(self._observed, np.uint8)[unique] > 1]):
             raise InputError(f"Decision {repeated[0]} was already observed.")
         played = features[positions] if features.ndim == 2 else features[np.arange(len(ids)), positions]
-        decision._learner.add(reader.rows(positions, np.broadcast_to(context, (len(ids), context.shape[-1])), played, reward))
+        decision._learner.add(
+            reader.rows(positions, np.broadcast_to(context, (len(ids), context.shape[-1])), played, reward)
+        )
         np.frombuffer(self._observed, np.uint8)[ids] = True
 
-    @in_float64
     def update(self, arm: Any, reward: Any, context: Any = None, features: Any = None) -> None:
         """Learn from logged data: one row, or many. `features` are those of the arm played, one per row."""
         positions = self._arms.encode(arm)
@@ -201,13 +198,11 @@ class LiveAgent:
         question, learner = binding.question(context, features, available), binding.learner
         return learner, learner.look(kernel, question)
 
-    @in_float64
     def probabilities(self, context: Any = None, features: Any = None, available: Any = None) -> np.ndarray:
         """The policy's chance of playing each arm, `(arms,)`: exact where it can be, else from 16,384 draws."""
         result: np.ndarray = self._look("probabilities", context, features, available)[1]
         return result
 
-    @in_float64
     def summary(self, context: Any = None, features: Any = None) -> "pd.DataFrame":
         """By arm: its `count` of rows, its posterior mean `value` with a 95% interval (`lower`, `upper`), its
         probability of being best (`p_best`) and the `expected_loss` of playing it in place of the best."""
@@ -223,6 +218,15 @@ class LiveAgent:
         return f"Agent({model_name(self.model)}, arms={len(self._arms)}, policy={self.policy!r}, rows={rows:,})"
 
 
+def _feature_table(features: Any, n_arms: int) -> np.ndarray:
+    table = as_numbers(features, "features").astype(float)
+    if table.shape[:1] != (n_arms,):
+        raise InputError(f"features must have a row for each of {n_arms} arms, but it has the shape {table.shape}.")
+    if not np.isfinite(table).all():
+        raise InputError("features must be finite, without NaN.")
+    return table
+
+
 def _require_instance(name: str, value: Any, kind: type, example: str) -> None:
     if not isinstance(value, kind):
         raise InputError(f"{name} must be an instance such as {example}, but it is {value!r}.")
@@ -234,7 +238,7 @@ def _require_instance(name: str, value: Any, kind: type, example: str) -> None:
 
 def _count_rows(contexts: Any, features: Any, available: Any) -> int:
     columns = as_columns(contexts)
-    first = contexts if columns is None else next(iter(columns.values()), None)
+    first: Any = contexts if columns is None else next(iter(columns.values()), None)
     if hasattr(first, "__len__") and getattr(first, "ndim", 1):
         return len(first)
     if np.ndim(features) > 2:

@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesbandit.live.kernels import Question
 from bayesbandit.live.learner import Learner, Moment
-from bayesbandit.numerics.compilation import in_float64
 
 
 class Decision:
@@ -21,7 +20,6 @@ class Decision:
         self._probability: float | None = None
 
     @property
-    @in_float64
     def probability(self) -> float:
         """The chance that this arm had when it was chosen. It is never 0, and is computed on first use."""
         if self._probability is None:
@@ -40,14 +38,19 @@ class Decisions:
     """
 
     def __init__(
-        self, arm: np.ndarray, id: np.ndarray, position: np.ndarray, question: Question, learner: Learner, moment: Moment
+        self,
+        arm: np.ndarray,
+        id: np.ndarray,
+        position: np.ndarray,
+        question: Question,
+        learner: Learner,
+        moment: Moment,
     ) -> None:
         self.arm, self.id, self._position, self._question = arm, id, position, question
         self._learner, self._moment = learner, moment
         self._probability: np.ndarray | None = None
 
     @property
-    @in_float64
     def probability(self) -> np.ndarray:
         if self._probability is None:
             self._probability = self._learner.chances(self._moment, self.id, self._position, self._question)

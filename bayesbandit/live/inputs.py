@@ -42,7 +42,7 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     """An array of booleans, integers or floats. Text is refused, even where it spells a number."""
     try:
         array = np.asarray(value)
-        if array.dtype == object and not any(isinstance(item, str) for item in array.flat):
+        if array.dtype.kind == "O" and not any(isinstance(item, str) for item in array.flat):
             array = array.astype(float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be a regular array of numbers: {error}") from None
@@ -80,7 +80,7 @@ class Reader:
 
     def __init__(self, layout: Layout, arms: Labels, levels: Levels) -> None:
         self.layout, self._arms, self._levels = layout, arms, levels
-        self._width, self._one_outcome = layout.width, len(layout.by_kind["reward"]) == 1
+        self._one_outcome = len(layout.by_kind["reward"]) == 1
         self._everything = np.ones(len(arms), bool)
 
     def part(self, kind: str, value: Any, lead: tuple[int, ...]) -> np.ndarray:
@@ -88,6 +88,8 @@ class Reader:
         fields = self.layout.by_kind[kind]
         if not fields:
             return np.empty((*lead, 0))
+        if type(value) is np.ndarray and fields[0].source.name is None:
+            return self._field(fields[0], value, lead)
         if value is None:
             raise InputError(f"The model reads `{kind}`, but none was given.")
         columns = as_columns(value, not lead) if kind != "features" else None
@@ -107,7 +109,9 @@ class Reader:
                 f"{in_words(field.source)} must have the shape {(*lead, *field.shape)}, but it has {array.shape}."
             )
         if field.dtype.kind != "f" and array.dtype.kind not in ("b", field.dtype.kind):
-            whole = np.isin(array, (0, 1)) if field.dtype.kind == "b" else (array == np.round(array)) & (abs(array) < 2**53)
+            whole = (
+                np.isin(array, (0, 1)) if field.dtype.kind == "b" else (array == np.round(array)) & (abs(array) < 2**53)
+            )
             if not whole.all():
                 kind = "true or false" if field.dtype.kind == "b" else "a whole number"
                 raise InputError(f"{in_words(field.source)} must be {kind}, but it holds {array[~whole][0]}.")
@@ -117,18 +121,9 @@ class Reader:
         """Packed rows, from positions and from a context and features that `part` has read."""
         return np.concatenate([arms[..., None], context, features, self.part("reward", reward, arms.shape)], -1)
 
-    def row(self, arm: int, context: np.ndarray, features: np.ndarray, reward: Any) -> np.ndarray:
-        """`rows` for one row, `(1, width)`, without the cost of array handling where the reward is a number."""
-        spans = self.layout.spans
-        row = np.empty(self._width)
-        row[0] = arm
-        if self._width > 2:
-            row[spans["context"]], row[spans["features"]] = context, features
-        if self._one_outcome and isinstance(reward, _SCALARS):
-            row[-1] = reward
-        else:
-            row[spans["reward"]] = self.part("reward", reward, ())
-        return row[None]
+    def reward(self, reward: Any) -> float | np.ndarray:
+        """One row's reward: a float, or a vector of outcomes."""
+        return float(reward) if self._one_outcome and isinstance(reward, _SCALARS) else self.part("reward", reward, ())
 
     def available(self, available: Any, rows: int | None = None) -> np.ndarray:
         """A mask `(arms,)`, or `(rows, arms)` where one was given."""

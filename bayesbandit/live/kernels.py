@@ -53,16 +53,21 @@ class Kernels:
         self.chances = compiled(self._chances)
         self.learn_rows = compiled(self._learn_rows, donate=0)
         self.teach_policy = compiled(self._teach_policy)
-        self.faults = compiled(jax.vmap(lambda row: step.validity.of_row(self._layout.unpack(row))))
-        self.query_fault = compiled(lambda question: step.validity.of_query(self.query(question)))
+        self.faults = compiled(jax.vmap(lambda row: step.validity.of_row(self._layout.unpack(row))), inline=True)
+        self.query_fault = compiled(lambda question: step.validity.of_query(self.query(question)), inline=True)
         self.probabilities = compiled(self._probabilities)
         self.summary = compiled(self._summary)
         self.draws = compiled(self._draws)
 
     def query(self, *questions: Any) -> Query:
         """The query, from the first of `questions` that has each part."""
-        context, features, available = (next((x for x in parts if x is not None), None) for parts in zip(*questions, strict=True))
-        return Query(self._layout.unpack_part("context", context), self._layout.unpack_part("features", features), available)
+        available: Any
+        context, features, available = (
+            next((x for x in parts if x is not None), None) for parts in zip(*questions, strict=True)
+        )
+        return Query(
+            self._layout.unpack_part("context", context), self._layout.unpack_part("features", features), available
+        )
 
     def _choose(self, seed: Array, decision: Array, knowledge: Knowledge, query: Query) -> Array:
         arm = self.step.choose(derive(seed, CHOICES, decision), knowledge, query)
@@ -78,7 +83,9 @@ class Kernels:
     def _choose_rows(self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Question]) -> Array:
         return jax.vmap(lambda decision, own: self._choose(seed, decision, knowledge, self.query(own, common)))(*rows)
 
-    def _chances(self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Array, Question]) -> Array:
+    def _chances(
+        self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Array, Question]
+    ) -> Array:
         def chance(row: tuple[Array, Array, Question]) -> Array:
             decision, arm, own = row
             key = derive(seed, PROBABILITIES, decision)

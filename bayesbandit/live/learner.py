@@ -1,6 +1,7 @@
 """What a live agent knows: its rows, and the state that they led to."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from bayesbandit.contracts import Row
 from bayesbandit.errors import InputError
 from bayesbandit.live.kernels import NAN_SCORE, Question, kernels_of
+from bayesbandit.numerics.compilation import in_float64, place_inline
 from bayesbandit.numerics.padding import chunks, in_chunks
 from bayesbandit.step import Knowledge, Step
 
@@ -30,12 +32,11 @@ class Moment(NamedTuple):
 
 
 class Learner:
-    """Call it in float64 mode.
-
-    Rows are first written to the log, which is the truth. The state follows them in place, and one that an
+    """Rows are first written to the log, which is the truth. The state follows them in place, and one that an
     interrupt left half-updated is rebuilt from the last checkpoint.
     """
 
+    @in_float64
     def __init__(self, step: Step, seed: int) -> None:
         self.step, self.seed, self.kernels = step, seed, kernels_of(step)
         self.layout = step.program.layout
@@ -49,7 +50,8 @@ class Learner:
         self._message = np.zeros(self.kernels.mask_span.stop)
         self._message[0] = seed
         self._last_question: Question | None = None
-        self._accepted_rewards: set[bytes] = set()
+        self._accepted_rewards: set[float] = set()
+        self._reward_place = self.layout.spans["reward"]
 
     @property
     def rows(self) -> np.ndarray:
@@ -58,22 +60,35 @@ class Learner:
     def moment(self) -> Moment:
         return Moment(self._checkpoint, self.count)
 
-    def add(self, rows: np.ndarray, checked_but_for_reward: bool = False) -> None:
+    def add(self, rows: np.ndarray) -> None:
         """Take packed rows `(n, width)`: all of them, or none if one is invalid."""
-        if not (checked_but_for_reward and len(rows) == 1 and self._is_familiar(rows[0])):
-            self._require_valid(rows)
-        end = self.count + len(rows)
-        if end > len(self._log):
-            self._log = np.concatenate([self.rows, np.empty((max(end, 2 * self.count) - self.count, self.layout.width))])
-        self._log[self.count : end] = rows
-        self.count = end
+        self._require_valid(rows)
+        self._reserve(len(rows))
+        self._log[self.count : self.count + len(rows)] = rows
+        self.count += len(rows)
 
-    def _is_familiar(self, row: np.ndarray) -> bool:
+    def add_answer(self, question: Question, arm: int, reward: Any) -> None:
+        """`add` for the row of one decision. All but its reward, a number or a vector, was checked at `choose`."""
+        self._reserve(1)
+        row, spans = self._log[self.count], self.layout.spans
+        row[0], row[self._reward_place] = arm, reward
+        if question.context.size:
+            row[spans["context"]] = question.context
+        if question.features.size:
+            row[spans["features"]] = question.features[arm]
+        if not (isinstance(reward, float) and self._is_familiar(reward)):
+            self._require_valid(row[None])
+        self.count += 1
+
+    def _reserve(self, rows: int) -> None:
+        if self.count + rows > len(self._log):
+            self._log = np.concatenate([self.rows, np.zeros((max(rows, self.count), self.layout.width))])
+
+    def _is_familiar(self, reward: float) -> bool:
         """Whether a reward is known to be valid, which spares a compiled call."""
-        if self.step.validity.any_reward_goes:
-            return bool(-np.inf < row[-1] < np.inf)
-        return row[self.layout.spans["reward"]].tobytes() in self._accepted_rewards
+        return reward in self._accepted_rewards or (self.step.validity.any_reward_goes and math.isfinite(reward))
 
+    @in_float64
     def _require_valid(self, rows: np.ndarray) -> None:
         faults = in_chunks(self.kernels.faults, rows, self.layout.width)
         if faults.any():
@@ -81,8 +96,9 @@ class Learner:
             complaint = self.step.validity.complaint(faults[i], self.layout.unpack(rows[i]))
             raise InputError(f"In row {i}, {complaint}." if len(rows) > 1 else f"Invalid input: {complaint}.")
         if self.step.validity.reward_stands_alone and len(self._accepted_rewards) < 1024:
-            self._accepted_rewards.add(rows[0, self.layout.spans["reward"]].tobytes())
+            self._accepted_rewards.add(float(rows[0, -1]))
 
+    @in_float64
     def choose(self, decision: int, question: Question) -> int:
         """One choice, in the same compiled call that learns from the last row."""
         knowledge, learned = self._take(behind=1)
@@ -100,6 +116,7 @@ class Learner:
             raise self._refusal(arm, question, "Invalid input: ")
         return arm
 
+    @in_float64
     def choose_many(self, decisions: np.ndarray, question: Question) -> np.ndarray:
         own, common = question.split()
         choose = functools.partial(self.kernels.choose_rows, self.knowledge(), self.seed, common)
@@ -109,12 +126,14 @@ class Learner:
             raise self._refusal(arms[i], question.row(i), f"In row {i}, ")
         return arms
 
+    @in_float64
     def look(self, kernel: str, question: Question) -> Any:
         """A kernel's answer to a question, in NumPy. It uses up no key, so it changes no later choice."""
         if fault := int(self.kernels.query_fault(question)):
             raise self._refusal(NAN_SCORE - fault, question, "Invalid input: ")
         return jax.tree.map(np.array, getattr(self.kernels, kernel)(self.knowledge(), self.seed, question))
 
+    @in_float64
     def draws(self, count: int) -> dict[str, np.ndarray]:
         """Posterior draws of every latent, and of the deterministic sites that read no row."""
         draw = functools.partial(self.kernels.draws, self.knowledge(), self.seed)
@@ -130,10 +149,15 @@ class Learner:
         row = Row(None, self.layout.unpack_part("context", question.context))  # type: ignore[arg-type]
         return InputError(f"{place}{self.step.validity.complaint(NAN_SCORE - result, row)}.")
 
+    @in_float64
     def chances(self, moment: Moment, decisions: np.ndarray, arms: np.ndarray, question: Question) -> np.ndarray:
         """The probability that each past choice had."""
         checkpoint, rows = moment
-        knowledge = self.knowledge() if rows == self.count else self._advance(_copy(checkpoint.knowledge), checkpoint.rows, rows)
+        knowledge = (
+            self.knowledge()
+            if rows == self.count
+            else self._advance(place_inline(checkpoint.knowledge), checkpoint.rows, rows)
+        )
         own, common = question.split()
         inverse: Any = slice(None)
         if all(part is None for part in own):  # Every row asked the same
@@ -142,6 +166,7 @@ class Learner:
         chances = functools.partial(self.kernels.chances, knowledge, self.seed, common)
         return in_chunks(chances, (decisions, arms, own), 2**19 if len(arms) < 16 else 2**12)[inverse]
 
+    @in_float64
     def knowledge(self) -> Knowledge:
         """The state after every row. It is overwritten by the next update, so copy what must last."""
         knowledge, _ = self._take(behind=0)
@@ -151,7 +176,7 @@ class Learner:
     def _take(self, behind: int) -> tuple[Knowledge, int]:
         """Take over the state, brought to within `behind` rows of the log."""
         current, self._current = self._current, None
-        knowledge, learned = current or (_copy(self._checkpoint.knowledge), self._checkpoint.rows)
+        knowledge, learned = current or (place_inline(self._checkpoint.knowledge), self._checkpoint.rows)
         if self.count - learned > behind:
             return self._advance(knowledge, learned, self.count), self.count
         return knowledge, learned
@@ -166,16 +191,12 @@ class Learner:
         for begin in range(start, stop, size):
             rows = self._log[begin : min(begin + size, stop)]
             large = len(rows) >= _LARGE_BATCH
-            posterior = self.step.posterior.update_many(knowledge.posterior, self.layout.unpack(rows)) if large else None
+            posterior = (
+                self.step.posterior.update_many(knowledge.posterior, self.layout.unpack(rows)) if large else None
+            )
             for chunk, count in chunks(rows, self.layout.width):
                 if posterior is None:
                     knowledge = self.kernels.learn_rows(knowledge, chunk, count)
                 else:
                     knowledge = Knowledge(posterior, self.kernels.teach_policy(knowledge.policy, chunk, count))
         return knowledge
-
-
-def _copy(knowledge: Knowledge) -> Knowledge:
-    """A copy that compiled code may overwrite."""
-    result: Knowledge = jax.device_put(jax.tree.map(np.array, knowledge))
-    return result

@@ -42,5 +42,7 @@ class GaussianLinear:
         if self.noise_prior is not None:
             unit = jnp.sqrt(numpyro.sample("variance", dist.InverseGamma(*self.noise_prior)))
             scale, noise = scale * unit, noise * unit
-        mean = linear_predictor(n_arms, arm, context, features, self.prior_mean, scale, self.prior_covariance, self.intercept)
+        mean = linear_predictor(
+            n_arms, arm, context, features, self.prior_mean, scale, self.prior_covariance, self.intercept
+        )
         numpyro.sample("reward", dist.Normal(mean, noise), obs=reward)

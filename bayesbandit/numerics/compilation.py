@@ -5,6 +5,9 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxlib import xla_client
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,9 +27,13 @@ def in_float64(function: Callable[P, R]) -> Callable[P, R]:
     return scoped
 
 
-def compiled(function: Callable[..., Any], donate: int | None = None) -> Any:
-    """`jax.jit` with our compiler options. Argument number `donate` is overwritten in place."""
-    return jax.jit(function, donate_argnums=donate, compiler_options=_OPTIONS)
+def compiled(function: Callable[..., Any], donate: int | None = None, inline: bool = False) -> Any:
+    """`jax.jit` with our compiler options. Argument number `donate` is overwritten in place.
+
+    `inline` runs it on `inline_device` even where no argument lies there.
+    """
+    placement: dict[str, Any] = {"out_shardings": jax.sharding.SingleDeviceSharding(inline_device())} if inline else {}
+    return jax.jit(function, donate_argnums=donate, compiler_options=_OPTIONS, **placement)
 
 
 def run_once(function: Callable[[], R]) -> R:
@@ -34,3 +41,35 @@ def run_once(function: Callable[[], R]) -> R:
     quick = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
     result: R = jax.device_get(quick())
     return result
+
+
+@functools.cache
+def inline_device() -> Any:
+    """A CPU device of our own, which computes on the calling thread.
+
+    JAX's default one hands work to another thread. Waking it costs 40 µs or more, three times a live round.
+    """
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+
+
+def place_inline(tree: Any) -> Any:
+    """A copy on `inline_device`, which compiled code may overwrite. Calls that are given it run there."""
+    return jax.device_put(jax.tree.map(np.array, tree), inline_device())
+
+
+def elementwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Run a function of flat arrays as one long loop, whatever the arguments' shapes and any `vmap` around it.
+
+    XLA vectorises only along the last axis, which for us is often a handful of arms.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def flat(*arrays: jax.Array) -> jax.Array:
+        result = function(*jax.lax.optimization_barrier([array.ravel() for array in arrays]))
+        return jax.lax.optimization_barrier(result).reshape(arrays[0].shape)
+
+    @flat.def_vmap
+    def over_batch(size: int, batched: list[bool], *arrays: jax.Array) -> tuple[jax.Array, bool]:
+        return flat(*jnp.broadcast_arrays(*arrays)), True
+
+    return functools.wraps(function)(lambda *arrays: flat(*jnp.broadcast_arrays(*arrays)))

@@ -23,7 +23,7 @@ _SPLIT, _FOLD = np.uint64(0xD1B54A32D192ED03), np.uint64(0x8CB92BA72F3D8DD7)
 
 def hashed(word: ArrayLike, counter: ArrayLike) -> Array:
     """Output number `counter` of the SplitMix64 stream that starts at the 64-bit `word`."""
-    x = word + (jnp.asarray(counter).astype(jnp.uint64) + np.uint64(1)) * _GOLDEN
+    x = jnp.asarray(word) + (jnp.asarray(counter).astype(jnp.uint64) + np.uint64(1)) * _GOLDEN
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))

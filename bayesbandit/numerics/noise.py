@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bayesbandit.numerics.compilation import elementwise
 from bayesbandit.numerics.keys import hashed
 
 
@@ -18,14 +19,19 @@ def uniform(words: Array) -> Array:
     return (top.astype(jnp.float32) + 0.5) * 2.0**-23
 
 
-def normal(words: Array) -> Array:
-    """Float32 standard normals, from the low half of each word."""
+def _normal(words: Array) -> Array:
     return 2.0**0.5 * lax.erf_inv(2 * uniform(words) - 1)
+
+
+@elementwise
+def normal(words: Array) -> Array:
+    """Standard normals, from the low half of each word."""
+    return _normal(words).astype(float)
 
 
 def _attempt(words: Array, d: Array, c: Array) -> Array:
     """One Marsaglia-Tsang proposal: t, for the draw d (1 + t)³, or NaN where it is rejected."""
-    t = c * normal(words)
+    t = c * _normal(words)
     # log(1 + t) less its first three terms. Large shapes make t tiny, and only the series survives float32.
     series = t**4 * (-1 / 4 + t * (1 / 5 + t * (-1 / 6 + t * (1 / 7 + t * (-1 / 8 + t / 9)))))
     remainder = jnp.where(jnp.abs(t) < 0.125, series, jnp.log(1 + t) - t + t**2 / 2 - t**3 / 3)
@@ -35,30 +41,23 @@ def _attempt(words: Array, d: Array, c: Array) -> Array:
 _MOST_ATTEMPTS = 64  # Each succeeds 95% of the time or more; the cap only ends the loop on NaN input.
 
 
-@jax.custom_batching.custom_vmap
+@elementwise
 def gamma(words: Array, shape: Array) -> Array:
-    """Gamma(shape, 1) draws for shapes of 1 or more. Both arguments have the same array shape."""
-    flat_words, d = words.ravel(), shape.ravel() - 1 / 3
+    """Gamma(shape, 1) draws for shapes of 1 or more."""
+    d = shape - 1 / 3
     narrow = d.astype(jnp.float32)
     c = (1 / jnp.sqrt(9 * d)).astype(jnp.float32)
 
     def retry(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         attempts, t = carry
-        return attempts + 1, jnp.where(jnp.isnan(t), _attempt(hashed(flat_words, attempts), narrow, c), t)
+        return attempts + 1, jnp.where(jnp.isnan(t), _attempt(hashed(words, attempts), narrow, c), t)
 
     _, t = lax.while_loop(
         lambda carry: jnp.isnan(carry[1].sum()) & (carry[0] < _MOST_ATTEMPTS),
         retry,
         (jnp.asarray(0), jnp.full(d.shape, jnp.nan, jnp.float32)),
     )
-    return (d * (1 + t.astype(float)) ** 3).reshape(shape.shape)
-
-
-@gamma.def_vmap
-def _gamma_over_batch(size: int, batched: list[bool], words: Array, shape: Array) -> tuple[Array, bool]:
-    # One flat loop over the whole batch vectorises; vmap's own rule would loop over a short last axis.
-    del size, batched
-    return gamma(*jnp.broadcast_arrays(words, shape)), True
+    return d * (1 + t.astype(float)) ** 3
 
 
 def log_gamma(words: Array, shape: Array) -> Array:

@@ -32,7 +32,10 @@ def chunks(batch: Any, numbers_per_row: int) -> list[tuple[Any, int]]:
     while length < count and 8 * length * numbers_per_row <= _CHUNK_NUMBERS:
         length *= 8
     return [
-        (padded(jax.tree.map(lambda x, start=start: x[start : start + length], batch), length), min(length, count - start))
+        (
+            padded(jax.tree.map(lambda x, start=start: x[start : start + length], batch), length),
+            min(length, count - start),
+        )
         for start in range(0, count, length)
     ]
 

@@ -8,9 +8,10 @@ import math
 
 import jax.numpy as jnp
 from jax import Array, lax, nn
-from jax.custom_batching import custom_vmap
 from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
+
+from bayesbandit.numerics.compilation import elementwise
 
 _ENDLESS_SHAPE = 1e24  # A Gamma of this shape is a constant, to rounding.
 _FRACTION_TERMS = 48  # Enough wherever the expansion is not used alone.
@@ -48,18 +49,8 @@ def _logit_quantile(below: Array, above: Array, a: ArrayLike, b: ArrayLike) -> A
     return jnp.where(mirrored, -1, 1) * jnp.where(tail == 0, -jnp.inf, logit)
 
 
-@custom_vmap
-def _solve(*arrays: Array) -> Array:
-    """Solve on one flat axis, also under `vmap`: XLA vectorises a short last axis at half the speed."""
-    return _solve_flat(*(array.ravel() for array in arrays)).reshape(arrays[0].shape)
-
-
-@_solve.def_vmap
-def _solve_batch(size: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
-    return _solve(*jnp.broadcast_arrays(*arrays)), True  # Their shapes differ only by the leading batch axis.
-
-
-def _solve_flat(tail: Array, z: Array, a: Array, b: Array) -> Array:
+@elementwise
+def _solve(tail: Array, z: Array, a: Array, b: Array) -> Array:
     """The logit with mass `tail` below it: at most a half, with normal score `z`."""
     log_beta = _log_beta(a, b)
 
@@ -79,9 +70,7 @@ def _solve_flat(tail: Array, z: Array, a: Array, b: Array) -> Array:
     active = (jnp.minimum(a, b) < 500 * (1 + z**2)) & (tail > 0)
     # The density lies under exp(a logit) / B and exp(-b logit) / B, and small shapes come close to that.
     start = jnp.clip(start, (jnp.log(tail * a) + log_beta) / a, -(jnp.log((1 - tail) * b) + log_beta) / b)
-    logit, _, _ = lax.while_loop(
-        lambda state: state[1].any() & (state[2] < _MOST_STEPS), refine, (start, active, 0)
-    )
+    logit, _, _ = lax.while_loop(lambda state: state[1].any() & (state[2] < _MOST_STEPS), refine, (start, active, 0))
     return logit
 
 

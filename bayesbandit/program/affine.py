@@ -168,7 +168,9 @@ def _apply(node: Node, operands: list[Any], open_settings: bool, unknown_setting
             return _scaled(first, 1 / last)
         case "select_n":
             chosen = [jnp.asarray((first == i) | unknown_settings)[..., None] for i in range(len(operands) - 1)]
-            cases = [Terms(x.position, jnp.where(c, x.coefficient, 0.0)) for x, c in zip(operands[1:], chosen, strict=True)]
+            cases = [
+                Terms(x.position, jnp.where(c, x.coefficient, 0.0)) for x, c in zip(operands[1:], chosen, strict=True)
+            ]
             return _join(node.shape, cases)
         case "reduce_sum":
             axes = node.params["axes"]
@@ -208,7 +210,9 @@ def _dot(node: Node, left: Any, right: Any) -> Terms:
 
 def _dense(node: Node, operands: list[Any], unknown_settings: bool) -> Terms:
     """Any other linear primitive: each output element gets a term for every term of the operands."""
-    zeros = [jnp.zeros(x.shape, x.dtype) if isinstance(o, Terms) else o for x, o in zip(node.inputs, operands, strict=True)]
+    zeros = [
+        jnp.zeros(x.shape, x.dtype) if isinstance(o, Terms) else o for x, o in zip(node.inputs, operands, strict=True)
+    ]
     parts = []
     for i, (operand, terms) in enumerate(zip(node.inputs, operands, strict=True)):
         if isinstance(terms, Terms):

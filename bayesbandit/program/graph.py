@@ -180,7 +180,7 @@ def stripped(node: Node) -> Node:
     """`node` before any changes of shape or precision that keep its elements as they are."""
     while node.operation in RESHAPES and node.inputs[0].size == node.size:
         narrows = node.inputs[0].dtype.kind == "f" and node.dtype.kind != "f"
-        if narrows or node.params.get("dimensions") is not None and node.operation == "reshape":
+        if narrows or (node.params.get("dimensions") is not None and node.operation == "reshape"):
             break
         node = node.inputs[0]
     return node
@@ -196,8 +196,7 @@ def is_filled_with(node: Node, number: float) -> bool:
 def depends_beyond(node: Node, cut: Collection[Node], *kinds: str) -> bool:
     """Whether inputs of these kinds reach `node` by some path that avoids the nodes in `cut`."""
     return node.reads(*kinds) and any(
-        found.call is None and found.reads(*kinds) and found not in cut
-        for found in ancestors([node], cut.__contains__)
+        found.call is None and found.reads(*kinds) and found not in cut for found in ancestors([node], cut.__contains__)
     )
 
 

@@ -77,14 +77,16 @@ def prove_linear(program: Program, site: Site, predictor: Node) -> Linear:
 
     reach = Reach(program, predictor, coordinates)
     cells, _, _ = np.nonzero(reach.touches)
-    reached = sparse.csr_array((np.ones(len(cells)), (cells, reach.position[reach.touches])), (reach.cells.count, coordinates.size))
+    reached = sparse.csr_array(
+        (np.ones(len(cells)), (cells, reach.position[reach.touches])), (reach.cells.count, coordinates.size)
+    )
     units = {variance_site.name: 1.0} if variance_site else {}
     root, mean, links = _joint_prior(gaussians, coordinates, units)
     partition = split(reached, links, may_share=variance_site is None or variance_site.data.size == 1)
     if partition.numbers > MOST_NUMBERS:
         raise Blocked(f"its Gaussian posterior would take {partition.numbers * 8 / 1e9:,.0f} GB")
     design = Design(reach, partition.block_of, partition.slot_of)
-    variance = variance_site and _variance(site, variance_site, gaussians, partition, design)
+    variance = _variance(site, variance_site, gaussians, partition, design) if variance_site else None
     value = design.of_value(partition.block_of, partition.slot_of)
     return Linear(site, coordinates, partition, _in_blocks(root, mean, partition), design, value, variance)
 
@@ -106,7 +108,9 @@ def _variance_site(program: Program, site: Site, gaussians: dict[str, Site]) -> 
         if unknown := [latent for latent in scale.latents if latent in gaussians]:
             raise Blocked(f"{what} depends on {unknown[0]!r}")
         if found and scaling.degree(scale, what) != _VARIANCE_DEGREE[found.family]:
-            raise Blocked(f"{what} is not {found.name!r} to the power {_VARIANCE_DEGREE[found.family]}, times a known number")
+            raise Blocked(
+                f"{what} is not {found.name!r} to the power {_VARIANCE_DEGREE[found.family]}, times a known number"
+            )
     return found
 
 
@@ -125,7 +129,9 @@ def _joint_prior(
     found = run_once(lambda: [parameters(site) for site in gaussians.values()])
     for site, (position, coefficient, scale) in zip(gaussians.values(), found, strict=True):
         starts = np.arange(len(position) + 1) * position.shape[1]
-        means.append(sparse.csr_array((coefficient.ravel(), position.astype(int).ravel(), starts), (len(position), size + 1)))
+        means.append(
+            sparse.csr_array((coefficient.ravel(), position.astype(int).ravel(), starts), (len(position), size + 1))
+        )
         width = 1 if site.family == "Normal" else scale.shape[-1]
         count = site.data.size // width
         batch = site.data.shape if site.family == "Normal" else (*site.data.shape[:-1], width, width)
@@ -160,15 +166,15 @@ def _in_blocks(root: sparse.csr_array, mean: np.ndarray, partition: Partition) -
     return Blocks(local if blocks else None, shared if count else None)
 
 
-def _variance(
-    site: Site, found: Site, gaussians: dict[str, Site], partition: Partition, design: Design
-) -> Variance:
+def _variance(site: Site, found: Site, gaussians: dict[str, Site], partition: Partition, design: Design) -> Variance:
     values = {"concentration": 1.0} | constant_of(found.parameters)
     prior = np.stack([np.broadcast_to(values[k], found.data.shape).ravel() for k in ("concentration", "rate")])
     of_block = np.zeros(partition.blocks, int)
     if found.data.size > 1:
         noise, cells = site.parameters["scale"], design.cells
-        mismatch = Blocked(f"the noise of a row and the prior of its weights must use the same element of {found.name!r}")
+        mismatch = Blocked(
+            f"the noise of a row and the prior of its weights must use the same element of {found.name!r}"
+        )
         if not all(map(cells.knows, scaling.selectors(noise))):
             raise mismatch
 

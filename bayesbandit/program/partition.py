@@ -38,7 +38,7 @@ def split(reached: sparse.csr_array, noise: sparse.csr_array, may_share: bool = 
         closure = wider
     reached = reached.astype(bool) @ closure
     popularity = reached.sum(0)
-    thresholds = np.unique(popularity)[::-1][:_MOST_TRIALS] if may_share else []
+    thresholds = np.unique(popularity)[::-1][: _MOST_TRIALS if may_share else 0]
     trials = [_around(popularity >= threshold, reached, closure) for threshold in (np.inf, *thresholds)]
     if may_share:
         trials.insert(0, _around(np.ones(len(popularity), bool), reached, closure))
@@ -56,6 +56,8 @@ def _around(is_shared: np.ndarray, reached: sparse.csr_array, noise: sparse.csr_
         sizes = np.bincount(labels)
         blocks, size = len(sizes), int(sizes.max())
         block_of[local] = labels
-        slot_of[local[np.argsort(labels, kind="stable")]] = np.arange(len(local)) - np.repeat(sizes.cumsum() - sizes, sizes)
+        slot_of[local[np.argsort(labels, kind="stable")]] = np.arange(len(local)) - np.repeat(
+            sizes.cumsum() - sizes, sizes
+        )
     slot_of[is_shared] = size + np.arange(is_shared.sum())
     return Partition(block_of, slot_of, blocks, size, int(is_shared.sum()))

@@ -23,9 +23,7 @@ def model_name(model: Model) -> str:
     return model_name(model.func) if isinstance(model, functools.partial) else getattr(model, "__name__", repr(model))
 
 
-def read_program(
-    model: Model, n_arms: int, example: Mapping[Source, np.ndarray], levels: Mapping[str, int]
-) -> Program:
+def read_program(model: Model, n_arms: int, example: Mapping[Source, np.ndarray], levels: Mapping[str, int]) -> Program:
     """Trace `model` once and for all. `example` holds some rows of context and features."""
     signature = read_signature(model, levels)
     for kind in ("context", "features"):
@@ -127,7 +125,11 @@ def _assemble(name: str, n_arms: int, inputs: Inputs, traced: Trace, copies: int
                 "Sample it as one array, at the top level of the model."
             )
     value = _value_of(observed, traced.recorded, copies)
-    derived = {key: node for key, node in traced.recorded.items() if isinstance(node, Node) and not _reads_rows(node) and key != "value"}
+    derived = {
+        key: node
+        for key, node in traced.recorded.items()
+        if isinstance(node, Node) and not _reads_rows(node) and key != "value"
+    }
     parts = (traced.sites, derived, value)
     outputs, structure = jax.tree.flatten(parts)
     read = {Source("arm")}.union(*(node.sources for node in outputs))
@@ -159,7 +161,9 @@ def _value_of(observed: Mapping[str, Site], recorded: Mapping[str, Node], copies
     else:
         value = outcomes[0].mean
     if value.reads("reward"):
-        raise ModelError(f"An arm's value is needed before its reward is known, but here it reads the reward. {way_out}")
+        raise ModelError(
+            f"An arm's value is needed before its reward is known, but here it reads the reward. {way_out}"
+        )
     if value.size not in (1, copies) or ("value" in recorded and value.size > 1 and not _reads_rows(value)):
         raise ModelError(f"'value' has the shape {value.shape} for {copies} row(s). {way_out}")
     return value

@@ -72,7 +72,9 @@ def owners(target: Node, given: Mapping[Any, Any]) -> Array:
             found[node] = jnp.arange(node.size).reshape(*node.shape, 1) * jnp.array([1.0, -1.0])
         elif node.operation in MOVES:
             moved = MOVES[node.operation](len(node.inputs))
-            found[node] = move(node, [found[x] if i in moved else evaluate(x, given) for i, x in enumerate(node.inputs)])
+            found[node] = move(
+                node, [found[x] if i in moved else evaluate(x, given) for i, x in enumerate(node.inputs)]
+            )
         else:
             parts = [found[operand] for operand in node.inputs]
             if node.operation in _ON_MATRICES:

@@ -69,7 +69,9 @@ def read_signature(model: Model, levels: Mapping[str, Any]) -> Signature:
         hint = f" Call it to get one: {model.__name__}()." if inspect.isclass(model) else ""
         raise ModelError(f"The model must be a NumPyro function, but it is {model!r}.{hint}")
     known = {"n_arms", "arm", "context", "features", *(f"n_{column}" for column in levels)}
-    required, optional, outcomes = set(), set(), []
+    required: set[str] = set()
+    optional: set[str] = set()
+    outcomes = []
     for name, parameter in inspect.signature(model).parameters.items():
         has_default = parameter.default is not parameter.empty
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

@@ -72,7 +72,9 @@ def _site_checks(site: Site, positive: Mapping[str, Any]) -> Iterator[Check]:
             if parameter:
                 complaint = f"the {parameter} of site {site.name!r}, from {_subject(node)}, must be {ranges[parameter]}"
             else:
-                complaint = f"{_subject(site.data)} must be {ranges['']} (site {site.name!r} is {type(site.base).__name__})"
+                complaint = (
+                    f"{_subject(site.data)} must be {ranges['']} (site {site.name!r} is {type(site.base).__name__})"
+                )
             if parameter or not node.latents:
                 yield Check((node, *masks), lambda ok, mask=True: ok | ~jnp.asarray(mask), complaint)
 
@@ -101,10 +103,14 @@ class Validity:
         on_reward = [check for check in self._checks if check.reads("reward")]
         # What a driver must know before it can skip the compiled check of a reward.
         self.reward_stands_alone = not any(check.reads("arm", "context", "features") for check in on_reward)
-        self.any_reward_goes = all(
-            program.outcome_of(site) and dict(site.ranges)[""] == "a finite number"
-            for site in program.observed.values()
-        ) and len(program.observed) == 1 and self.reward_stands_alone
+        self.any_reward_goes = (
+            all(
+                program.outcome_of(site) and dict(site.ranges)[""] == "a finite number"
+                for site in program.observed.values()
+            )
+            and len(program.observed) == 1
+            and self.reward_stands_alone
+        )
 
     def _code(self, checks: list[Check], row: Row) -> Array:
         due = {i: c.nodes for i, c in enumerate(checks) if row.reward is not None or not c.reads("reward")}
