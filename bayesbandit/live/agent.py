@@ -120,8 +120,10 @@ class LiveAgent:
         structure = prove(step.program)
         verdict = "No structure was proved" if isinstance(structure, Unproved) else "Proved"
         reason = "the default" if self._engine is None else "as requested"
-        return f"{title}\n{verdict}: {structure.sentence}.\n"
- f"Engine: {step.engine!r}, {reason}: {step.posterior.description}."
+        return (
+            f"{title}\n{verdict}: {structure.sentence}.\n"
+            f"Engine: {step.engine!r}, {reason}: {step.posterior.description}."
+        )
 
     def choose(self, context: Any = None, features: Any = None, available: Any = None) -> Decision:
         """Choose an arm for one context. `features` is `(arms, d)`; `available` is labels or a mask."""
