@@ -1,0 +1,3 @@
+from bayesbandit.cli import app
+
+app(prog_name="bayesbandit")
