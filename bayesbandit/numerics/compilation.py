@@ -32,7 +32,7 @@ def compiled(function: Callable[..., Any], donate: int | None = None, inline: bo
 
     `inline` runs it on `inline_device` even where no argument lies there.
     """
-    placement: dict[str, Any] = {"out_shardings": jax.sharding.SingleDeviceSharding(inline_device())} if inline else {}
+    placement: Any = {"out_shardings": jax.sharding.make_single_device_sharding(inline_device())} if inline else {}
     return jax.jit(function, donate_argnums=donate, compiler_options=_OPTIONS, **placement)
 
 
