@@ -134,8 +134,8 @@ def _joint_prior(
         )
         width = 1 if site.family == "Normal" else scale.shape[-1]
         count = site.data.size // width
-        batch = site.data.shape if site.family == "Normal" else (*site.data.shape[:-1], width, width)
-        roots = np.broadcast_to(scale, batch if count > 1 else scale.shape).reshape(count, width, width)
+        batch = site.terms if site.family == "Normal" else (*site.terms, width, width)
+        roots = np.broadcast_to(scale, batch).reshape(count, width, width)
         scales.append(sparse.bsr_array((np.tril(roots).astype(float), np.arange(count), np.arange(count + 1))))
 
     mean_map, scale_map = sparse.vstack(means).tocsr(), sparse.block_diag(scales, "csr")
