@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayesbandit.program.graph import Node, ancestors, evaluate
+from bayesbandit.program.graph import Node, ancestors, evaluate, keeps_values
 
 MOST_TERMS = 100_000_000
 
@@ -70,11 +70,19 @@ class Terms(NamedTuple):
     coefficient: Array
 
 
-def _linear_operands(node: Node) -> Sequence[int]:
+def _fill_of(node: Node) -> float:
+    """What a gather gives for an index out of range, where it does not take the nearest element."""
+    fill = node.params["fill_value"]
+    return 0.0 if node.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP else math.nan if fill is None else fill
+
+
+def linear_operands(node: Node) -> Sequence[int]:
     if node.operation in ("mul", "dot_general"):
         return [0 if node.inputs[0].latents else 1]
-    if node.operation == "convert_element_type" and node.dtype.kind == "f":
-        return [0]
+    if node.operation == "convert_element_type":
+        return [0] if keeps_values(node) else []
+    if node.operation == "gather" and _fill_of(node) != 0 and not math.isnan(_fill_of(node)):
+        return []
     return _LINEAR.get(node.operation, lambda n: [])(len(node.inputs))
 
 
@@ -87,18 +95,21 @@ def require_affine(target: Node, allowed: Collection[str], what: str) -> None:
     if others := [name for name in target.latents if name not in allowed]:
         raise Blocked(f"{what} depends on {others[0]!r}")
     for node in latent_steps(target):
-        linear = _linear_operands(node)
+        linear = linear_operands(node)
         for position, operand in enumerate(node.inputs):
             if operand.latents and position not in linear:
                 names = ", ".join(map(repr, node.latents))
                 raise Blocked(f"{what} is not affine in {names}: it goes through {node.spelling}")
 
 
-def move(node: Node, operands: Sequence[Any]) -> Array:
-    """Apply one of `MOVES` to operands whose moved ones have a last axis more."""
+def move(node: Node, operands: Sequence[Any], clip: bool = False) -> Array:
+    """Apply one of `MOVES` to operands whose moved ones have a last axis more.
+
+    With `clip`, an index out of range takes the nearest element, never a fill value.
+    """
     assert node.call is not None
     moved = MOVES[node.operation](len(operands))
-    overrides = {"mode": lax.GatherScatterMode.CLIP} if node.operation == "gather" else {}
+    overrides = {"mode": lax.GatherScatterMode.CLIP} if clip and node.operation == "gather" else {}
     axes = [-1 if i in moved else None for i in range(len(operands))]
     return jax.vmap(lambda *parts: node.call.apply(*parts, **overrides)[node.position], axes, -1)(*operands)  # type: ignore[union-attr]
 
@@ -131,7 +142,7 @@ def expand(
         if node.source is not None and node.latents:
             values[node] = Terms(coordinates.positions(node.latents[0])[..., None], jnp.ones((*node.shape, 1)))
         elif node.latents:
-            linear = _linear_operands(node)
+            linear = linear_operands(node)
             operands = [terms(x) if i in linear else values[x] for i, x in enumerate(node.inputs)]
             settings = [x for i, x in enumerate(node.inputs) if i not in linear]
             values[node] = _apply(node, operands, any(map(is_open, settings)), bool(unknown & set(settings)))
@@ -186,7 +197,7 @@ def _apply(node: Node, operands: list[Any], open_settings: bool, unknown_setting
 
     return Terms(
         *(
-            move(node, [padded(x[part], mode) if isinstance(x, Terms) else x for x in operands])
+            move(node, [padded(x[part], mode) if isinstance(x, Terms) else x for x in operands], part == 0)
             for part, mode in enumerate(("edge", "constant"))
         )
     )
@@ -216,6 +227,8 @@ def _dense(node: Node, operands: list[Any], unknown_settings: bool) -> Terms:
     parts = []
     for i, (operand, terms) in enumerate(zip(node.inputs, operands, strict=True)):
         if isinstance(terms, Terms):
+            if operand.size**2 > MOST_TERMS:
+                raise Blocked(f"{node.spelling} works on {operand.size:,} numbers at once, too many to examine")
 
             def response(unit: Array, i: int = i) -> Array:
                 return node.call.apply(*zeros[:i], unit, *zeros[i + 1 :])[node.position]  # type: ignore[union-attr]

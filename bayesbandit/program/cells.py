@@ -44,6 +44,14 @@ class Cells:
         """Whether the cell settles a node, which need not be one of the target's."""
         return not self.is_open(node) and (self.by_arm or not depends_beyond(node, self._lengths, "arm"))
 
+    def keeps_arms_apart(self, blocks: np.ndarray) -> bool:
+        """Whether no two arms of one query can reach the same one of `blocks`, which are by cell."""
+        arms, groups = np.divmod(np.arange(self.count), self.count // self.shape[0])
+        if any(node.reads("arm", "features") for node in self._lengths):
+            groups = 0 * groups  # Each arm of a query may be in a group of its own
+        meetings = np.unique(np.stack([groups, blocks, arms])[:, blocks >= 0], axis=1)
+        return self.by_arm and not np.all(meetings[:2, 1:] == meetings[:2, :-1], axis=0).any()
+
     def of(self, row: Row) -> Array:
         """The number of the row's cell."""
         cell = row.arm if self.by_arm else jnp.zeros((), int)
@@ -105,8 +113,7 @@ class Design:
         self.width = int(slot_of.max()) + 2
         self._slots = np.append(slot_of, self.width - 1)[position]
         self._used = reach.coefficient[:, 0] != 0
-        by_arm = np.sort(self.blocks.reshape(reach.cells.shape), axis=0)
-        self.arms_apart = reach.cells.by_arm and bool(np.all((by_arm[1:] != by_arm[:-1]) | (by_arm[1:] < 0)))
+        self.arms_apart = reach.cells.keeps_arms_apart(self.blocks)
         self._in_order = np.array_equal(self.blocks, np.arange(block_of.max() + 1))
         self._block_per_arm = self._in_order and reach.cells.by_arm and not reach.cells.by_group
 

@@ -56,7 +56,8 @@ def canonical(base: Any) -> tuple[str, dict[str, Any]]:
         (inner, mask), shift = unwrap(base.base_dist), base.transforms[0]
         if type(inner) is dist.Normal and mask is None:
             return "Normal", {"loc": shift.loc + shift.scale * inner.loc, "scale": shift.scale * inner.scale}
-    return kind.__name__, {}
+    is_numpyros = kind.__module__.startswith("numpyro.")
+    return kind.__name__ if is_numpyros else f"custom {kind.__name__}", {}
 
 
 def mean(base: Any) -> Array | None:

@@ -14,6 +14,7 @@ from jax.extend import core
 
 _LATENT_MARK = "bayesbandit latent "
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr", "remat2": "jaxpr"}
+_CUSTOM_DERIVATIVES = ("custom_jvp", "custom_vjp")
 _creation_order = itertools.count()
 
 # Operations that keep every element, in order.
@@ -82,6 +83,8 @@ class Node:
     def spelling(self) -> str:
         """The operation as its author would know it."""
         caller = self.call.caller if self.call else ""
+        if not caller and self.operation.startswith(_CUSTOM_DERIVATIVES):
+            caller = inner_jaxprs(self.params)[0].debug_info.func_name
         return f"`{(caller or self.params.get('name') or self.operation).lstrip('_')}`"
 
     def reads(self, *kinds: str) -> bool:
@@ -173,14 +176,19 @@ def evaluate(tree: Any, given: Mapping[Any, Any]) -> Any:
             if node.call not in results:
                 results[node.call] = node.call.apply(*(values[operand] for operand in node.inputs))
             values[node] = results[node.call][node.position]
-    return structure.unflatten([values[node] for node in outputs])
+    return jax.tree.unflatten(structure, [values[node] for node in outputs])
+
+
+def keeps_values(node: Node) -> bool:
+    """Whether a change of type leaves each number as it is, to single precision at least."""
+    before, after = node.inputs[0].dtype, node.dtype
+    return bool(before == after or before.kind == "b" or (after.itemsize >= 4 and after.kind in ("f", before.kind)))
 
 
 def stripped(node: Node) -> Node:
     """`node` before any changes of shape or precision that keep its elements as they are."""
     while node.operation in RESHAPES and node.inputs[0].size == node.size:
-        narrows = node.inputs[0].dtype.kind == "f" and node.dtype.kind != "f"
-        if narrows or (node.params.get("dimensions") is not None and node.operation == "reshape"):
+        if not keeps_values(node) or (node.params.get("dimensions") is not None and node.operation == "reshape"):
             break
         node = node.inputs[0]
     return node
@@ -200,6 +208,18 @@ def depends_beyond(node: Node, cut: Collection[Node], *kinds: str) -> bool:
     )
 
 
+def body_graph(body: Any) -> list[Node]:
+    """The outputs of one of `inner_jaxprs`."""
+    return flatten(body, [Source("context", str(i)) for i in range(len(body.invars))], merge=False)
+
+
+def _settings(node: Node) -> Any:
+    """A call's parameters. A printed body hides its constants, and a printed derivative rule shows an address."""
+    bodies = [digest(body_graph(body)) for body in inner_jaxprs(node.params)]
+    custom = node.operation.startswith(_CUSTOM_DERIVATIVES)
+    return bodies, {} if custom else {k: v for k, v in node.params.items() if not inner_jaxprs({k: v})}
+
+
 def digest(outputs: Sequence[Node]) -> str:
     """Equal for graphs that do the same work on the same constants."""
     nodes = ancestors(outputs)
@@ -207,7 +227,7 @@ def digest(outputs: Sequence[Node]) -> str:
     result = hashlib.sha256(repr([number[node] for node in outputs]).encode())
     for node in nodes:
         inputs = [number[operand] for operand in node.inputs]
-        facts = (node.shape, node.dtype, node.source, node.operation, node.params, node.position, inputs)
+        facts = (node.shape, node.dtype, node.source, node.operation, _settings(node), node.position, inputs)
         result.update(repr(facts).encode())
         if node.constant is not None:
             plain = isinstance(node.constant, np.ndarray)

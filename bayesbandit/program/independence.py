@@ -11,15 +11,16 @@ import jax
 import numpy as np
 
 from bayesbandit.errors import ModelError
-from bayesbandit.program.graph import RESHAPES, Node, Source, ancestors, flatten, inner_jaxprs
+from bayesbandit.program.graph import RESHAPES, Node, ancestors, body_graph, inner_jaxprs
 from bayesbandit.program.indexing import indices
-from bayesbandit.program.tracing import Trace
+from bayesbandit.program.tracing import Trace, reads_rows
 
 ROW_COUNTS = (1019, 1021)
 
 _ALONG_AXIS = {"sort": "dimension", "rev": "dimensions"} | dict.fromkeys(
     ("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"), "axis"
 )
+_ON_MATRICES = frozenset({"qr", "geqrf", "geqp3", "householder_product", "svd", "lu", "tridiagonal_solve"})
 _WINDOWED = ("reduce_window", "conv", "fft", "select_and", "random", "threefry", "pure_callback", "io_callback")
 
 
@@ -44,6 +45,10 @@ def require_independent_rows(first: Trace, second: Trace) -> None:
             raise ModelError(
                 f"Site {site.name!r} must have one likelihood term for each row, but {ROW_COUNTS[0]} rows give "
                 f"it the shape {site.terms}. Make its parameters (n,) like the reward, not (n, 1)."
+            )
+        if site.terms != twin.terms and not reads_rows(site):
+            raise ModelError(
+                f"Site {site.name!r} reads no row, yet is counted once for each. Move it out of the plate of rows."
             )
     parts = [(site.name, site, twin) for site, twin in zip(first.sites, second.sites, strict=True)]
     if "value" in first.recorded:
@@ -74,8 +79,7 @@ def _check(outputs: Sequence[Node], twins: Sequence[Node]) -> None:
             if positional.intersection(node.inputs) and not _picks_own_row(node, axis, positional):
                 positional.add(node)
             for body, other in zip(inner_jaxprs(node.params), inner_jaxprs(twin[node].params), strict=True):
-                sources = [Source("context")] * len(body.invars)
-                _check(flatten(body, sources, merge=False), flatten(other, sources, merge=False))
+                _check(body_graph(body), body_graph(other))
     if positional.intersection(outputs):
         raise _Mixing("depends on the number of rows, or on a row's position among them")
 
@@ -126,6 +130,16 @@ def _mixes(node: Node, axis: dict[Node, int | None]) -> bool:
         return math.prod(table.shape[:along]) != math.prod(node.shape[:result])
     if operation == "pad" and along is not None:
         return any(params["padding_config"][along])
+    if operation == "dynamic_update_slice":
+        return axis[node.inputs[1]] != result
+    if operation == "top_k":
+        return along == params.get("axis", -1) % len(table.shape)
+    if operation in _ON_MATRICES:
+        return any(axis[x] in (len(x.shape) - 2, len(x.shape) - 1) for x in node.inputs)
+    if operation == "conv_general_dilated":
+        return along != params["dimension_numbers"].lhs_spec[0] or axis[node.inputs[1]] is not None
+    if operation.startswith("reduce_window") and along is not None:
+        return params["window_dimensions"][along] > 1 or any(params["padding"][along])
     if operation == "scan":
         return bool(params["length"] == ROW_COUNTS[0])
     if operation == "triangular_solve":

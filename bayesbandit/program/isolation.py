@@ -7,6 +7,7 @@ It can also be indexed by a traced `arm`, as the original can be by a concrete o
 
 import copy
 import functools
+import sys
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -61,19 +62,46 @@ def isolated(value: Any, names: frozenset[str] = frozenset(), path: tuple[int, .
         parts = {"func": value.func, "args": value.args, "keywords": value.keywords}
         parts |= changes(parts)
         return functools.partial(parts["func"], *parts["args"], **parts["keywords"])  # type: ignore
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, dict):  # Not as a pytree, which would sort its keys
+        if len(value) <= _WIDEST and (changed := changes(value)):
+            value = copy.copy(value)
+            value.update(changed)
+        return value
+    if isinstance(value, list | tuple):
         leaves, structure = jax.tree.flatten(value, lambda part: part is not value)
         changed = changes(dict(enumerate(leaves))) if len(leaves) <= _WIDEST else {}
-        return structure.unflatten([changed.get(i, x) for i, x in enumerate(leaves)]) if changed else value
+        return jax.tree.unflatten(structure, [changed.get(i, x) for i, x in enumerate(leaves)]) if changed else value
     if isinstance(value, types.ModuleType):
         mentioned = {} if _is_library(value.__name__) else {k: v for k, v in vars(value).items() if k in names}
         changed = changes(mentioned)
         return types.SimpleNamespace(**vars(value) | changed) if changed else value
-    foreign = _is_library(type(value).__module__) and not type(value).__module__.startswith("numpyro")
-    if not foreign and (changed := changes(getattr(value, "__dict__", {}))):
+    if isinstance(value, jax.stages.Wrapped):  # While tracing, a jitted function does what its body does
+        return changes({"body": getattr(value, "__wrapped__", None)}).get("body", value)
+    if isinstance(value, type):
+        return _subclass(value, changes({k: v for k, v in _members(value).items() if isinstance(v, np.ndarray)}))
+    if _is_library(type(value).__module__) and not type(value).__module__.startswith("numpyro"):
+        return value
+    own, inherited = changes(getattr(value, "__dict__", {})), changes(_members(type(value)))
+    if own or inherited:
         value = copy.copy(value)
-        vars(value).update(changed)
+        for name, part in (own | {"__class__": _subclass(type(value), inherited)}).items():
+            object.__setattr__(value, name, part)
     return value
+
+
+def _members(kind: type) -> dict[str, Any]:
+    """The methods and attributes of a class that is the user's own throughout, and so can be subclassed."""
+    members: dict[str, Any] = {}
+    for base in reversed(kind.__mro__[:-1]):
+        file = getattr(sys.modules.get(base.__module__), "__file__", None) or ""
+        if type(base) is not type or _is_library(base.__module__) or "-packages" in file:
+            return {}
+        members |= {k: v for k, v in vars(base).items() if k == "__call__" or not k.startswith("__")}
+    return members
+
+
+def _subclass(kind: type, members: dict[str, Any]) -> type:
+    return type(kind.__name__, (kind,), {"__slots__": (), **members}) if members else kind
 
 
 def _isolated_function(function: types.FunctionType, changes: Any) -> types.FunctionType:

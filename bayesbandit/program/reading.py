@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,9 +13,7 @@ from bayesbandit.program.graph import RESHAPES, Node, Source, ancestors, digest
 from bayesbandit.program.independence import ROW_COUNTS, require_independent_rows
 from bayesbandit.program.layout import Layout
 from bayesbandit.program.program import Program
-from bayesbandit.program.tracing import Inputs, Model, Signature, Site, Trace, read_signature, trace
-
-_ROW_KINDS = ("arm", "context", "features", "reward")
+from bayesbandit.program.tracing import Inputs, Model, Signature, Site, Trace, read_signature, reads_rows, trace
 
 
 def model_name(model: Model) -> str:
@@ -99,22 +96,18 @@ def _arithmetic(traced: Trace, rows: int) -> Counter[tuple[str, int]]:
     return Counter(
         (node.operation, node.size // rows if rows in node.shape else node.size)
         for node in nodes
-        if node.call and node.reads(*_ROW_KINDS) and node.operation not in RESHAPES | {"transpose", "slice"}
+        if node.call and reads_rows(node) and node.operation not in RESHAPES | {"transpose", "slice"}
     )
-
-
-def _reads_rows(part: Any) -> bool:
-    return any(node.reads(*_ROW_KINDS) for node in jax.tree.leaves(part))
 
 
 def _assemble(name: str, n_arms: int, inputs: Inputs, traced: Trace, copies: int) -> Program:
     latents = {site.name: site for site in traced.sites if not site.observed}
-    observed = {site.name: site for site in traced.sites if site.observed and _reads_rows(site)}
+    observed = {site.name: site for site in traced.sites if site.observed and reads_rows(site)}
     factors = {site.name: site for site in traced.sites if site.observed and site.name not in observed}
     if not latents:
         raise ModelError("The model has no latent site, so there is nothing to learn. Add a `numpyro.sample`.")
     for site in latents.values():
-        if _reads_rows(site):
+        if reads_rows(site):
             raise ModelError(
                 f"The prior of site {site.name!r} reads the rows' data, but rows must be independent given the "
                 "latent sites. Give it a prior that is fixed before any row is seen."
@@ -128,7 +121,7 @@ def _assemble(name: str, n_arms: int, inputs: Inputs, traced: Trace, copies: int
     derived = {
         key: node
         for key, node in traced.recorded.items()
-        if isinstance(node, Node) and not _reads_rows(node) and key != "value"
+        if isinstance(node, Node) and not reads_rows(node) and key != "value"
     }
     parts = (traced.sites, derived, value)
     outputs, structure = jax.tree.flatten(parts)
@@ -164,6 +157,6 @@ def _value_of(observed: Mapping[str, Site], recorded: Mapping[str, Node], copies
         raise ModelError(
             f"An arm's value is needed before its reward is known, but here it reads the reward. {way_out}"
         )
-    if value.size not in (1, copies) or ("value" in recorded and value.size > 1 and not _reads_rows(value)):
+    if value.size not in (1, copies) or ("value" in recorded and value.size > 1 and not reads_rows(value)):
         raise ModelError(f"'value' has the shape {value.shape} for {copies} row(s). {way_out}")
     return value

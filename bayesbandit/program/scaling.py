@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandit.program.affine import MOVES, Blocked, latent_steps, move
-from bayesbandit.program.graph import Node, evaluate, is_filled_with, stripped
+from bayesbandit.program.affine import MOVES, Blocked, latent_steps, linear_operands, move
+from bayesbandit.program.graph import Node, evaluate, is_filled_with, keeps_values, stripped
 
 _POWERS = {"sqrt": Fraction(1, 2), "cholesky": Fraction(1, 2), "rsqrt": Fraction(-1, 2), "square": Fraction(2)}
 _ON_MATRICES = ("cholesky", "triangular_solve")
@@ -45,11 +45,11 @@ def _summed(node: Node) -> list[Node]:
     """The operands that a sum or a move puts side by side, and which must therefore scale alike."""
     count = len(node.inputs)
     if node.operation in MOVES:
-        positions = MOVES[node.operation](count)
+        positions = linear_operands(node)
     elif node.operation in ("add", "sub", "select_n"):
         positions = range(node.operation == "select_n", count)
     else:
-        positions = [0] if node.operation == "convert_element_type" and node.dtype.kind == "f" else []
+        positions = [0] if node.operation == "convert_element_type" and keeps_values(node) else []
     return [node.inputs[i] for i in positions if not is_filled_with(node.inputs[i], 0)]
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
+from bayesbandit.contracts import Row
 from bayesbandit.errors import ModelError
 from bayesbandit.program import families
 from bayesbandit.program.graph import Node, Source, flatten, mark_latent
@@ -51,6 +52,11 @@ class Site:
 class Trace(NamedTuple):
     sites: list[Site]
     recorded: dict[str, Node]  # The deterministic sites
+
+
+def reads_rows(part: Any) -> bool:
+    """Whether any row's data reach a site, or any other pytree of nodes."""
+    return any(node.reads(*Row._fields) for node in jax.tree.leaves(part))
 
 
 class Signature(NamedTuple):
@@ -159,7 +165,7 @@ def trace(model: Model, counts: Mapping[str, int], inputs: Inputs, rows: int) ->
         jaxpr = jax.make_jaxpr(leaves)(*shapes)
     except Exception as error:
         raise ModelError(_explain_failure(error, inputs, rows)) from error
-    return lambda merge: structures[0].unflatten(flatten(jaxpr, list(inputs), merge))
+    return lambda merge: jax.tree.unflatten(structures[0], flatten(jaxpr, list(inputs), merge))
 
 
 def _explain_failure(error: Exception, inputs: Inputs, rows: int) -> str:

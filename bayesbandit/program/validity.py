@@ -48,8 +48,9 @@ def _index_checks(nodes: list[Node]) -> Iterator[Check]:
                 what = _subject(checked) if checked is index.written else f"the index from {_subject(checked)}"
                 yield Check(
                     (checked,),
-                    lambda i, length=index.length: (i >= 0) & (i < length),
-                    f"{what} must be from 0 to {index.length - 1}, since the model picks among {index.length} with it",
+                    lambda i, length=index.length: (i >= 0) & (i < length) & (i == jnp.floor(i)),
+                    f"{what} must be {'a whole number ' * (checked.dtype.kind == 'f')}from 0 to {index.length - 1}, "
+                    f"since the model picks among {index.length} with it",
                 )
 
 
@@ -64,19 +65,35 @@ def _finite_checks(nodes: list[Node], outputs: list[Node]) -> Iterator[Check]:
                 yield Check((node,), jnp.isfinite, f"the model turns {_subject(node)} into NaN or infinity")
 
 
+def _shows_sign(node: Node, allowed: str, positive: Mapping[str, Any]) -> bool:
+    """Whether a parameter that is out of range when the positive latents are 1 is so because of the data."""
+    return (
+        allowed in ("a number above 0", "a number of 0 or more")
+        and set(node.latents) <= set(positive)
+        and not any(step.latents and step.operation in ("sub", "log") for step in ancestors([node]))
+    )
+
+
 def _site_checks(site: Site, positive: Mapping[str, Any]) -> Iterator[Check]:
     ranges = dict(site.ranges)
     masks = () if site.mask is None else (site.mask,)
+    if any(mask.latents for mask in masks):
+        return
     for parameter, node in (site.in_range | {"": site.in_support}).items():
-        if node is not None and all(set(part.latents) <= set(positive) for part in (node, *masks)):
-            if parameter:
-                complaint = f"the {parameter} of site {site.name!r}, from {_subject(node)}, must be {ranges[parameter]}"
-            else:
-                complaint = (
-                    f"{_subject(site.data)} must be {ranges['']} (site {site.name!r} is {type(site.base).__name__})"
-                )
-            if parameter or not node.latents:
-                yield Check((node, *masks), lambda ok, mask=True: ok | ~jnp.asarray(mask), complaint)
+        if node is None or (node.latents and not (parameter and _shows_sign(node, ranges[parameter], positive))):
+            continue
+        if parameter:
+            complaint = f"the {parameter} of site {site.name!r}, from {_subject(node)}, must be {ranges[parameter]}"
+        else:
+            complaint = f"{_subject(site.data)} must be {ranges['']} (site {site.name!r} is {type(site.base).__name__})"
+        yield Check((node, *masks), lambda ok, mask=True: ok | ~jnp.asarray(mask), complaint)
+    rate = site.parameters.get("rate") if site.family == "Poisson" and site.observed else None
+    if rate and rate.reads("context", "features") and _shows_sign(rate, ranges["rate"], positive):
+        yield Check(
+            (site.data, rate, *masks),
+            lambda count, rate, mask=True: (count == 0) | (rate > 0) | ~jnp.asarray(mask),
+            f"{_subject(site.data)} must be 0 where the rate of site {site.name!r} is 0",
+        )
 
 
 class Validity:
@@ -84,7 +101,6 @@ class Validity:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        # A scale or rate that is wrong when the positive latents are 1 is wrong because of the data.
         self._positive = {
             name: 1.0 for name, site in program.latents.items() if dict(site.ranges)[""] == "a number above 0"
         }
