@@ -1,5 +1,6 @@
 """Linear regression with Gaussian noise."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,16 +20,17 @@ class GaussianLinear:
     With neither, each arm has just a mean. `intercept` adds a weight for each arm that multiplies 1.
 
     The weights' prior has `prior_mean` and `prior_scale` (numbers, or arrays that broadcast to the weights).
-    A `prior_covariance` `(d, d)` correlates them, and is multiplied by `prior_scale` squared.
+    A `prior_covariance` `(d, d)` correlates them, and is multiplied by `prior_scale` squared. Each of the
+    three may be a dict with an entry for `"weights"` and one for `"feature_weights"`.
 
     The noise's standard deviation is `noise_scale` (a number, or one for each arm). Where it is not known, give
     `noise_prior`, the shape and rate of an inverse-gamma prior on a `"variance"` that multiplies both the
     noise's variance and the weights' prior variance.
     """
 
-    prior_mean: ArrayLike = 0.0
-    prior_scale: ArrayLike = 1.0
-    prior_covariance: ArrayLike | None = None
+    prior_mean: ArrayLike | Mapping[str, ArrayLike] = 0.0
+    prior_scale: ArrayLike | Mapping[str, ArrayLike] = 1.0
+    prior_covariance: ArrayLike | Mapping[str, ArrayLike | None] | None = None
     noise_scale: ArrayLike = 1.0
     noise_prior: tuple[float, float] | None = None
     intercept: bool = False
@@ -36,13 +38,21 @@ class GaussianLinear:
     def __call__(
         self, n_arms: int, arm: Array, context: Any = None, features: Any = None, reward: Array | None = None
     ) -> None:
-        scale, noise = jnp.asarray(self.prior_scale, float), jnp.asarray(self.noise_scale, float)
+        unit, noise = jnp.ones(()), jnp.asarray(self.noise_scale, float)
         if noise.ndim:
             noise = jnp.broadcast_to(noise, n_arms)[arm]
         if self.noise_prior is not None:
             unit = jnp.sqrt(numpyro.sample("variance", dist.InverseGamma(*self.noise_prior)))
-            scale, noise = scale * unit, noise * unit
+            noise = noise * unit
         mean = linear_predictor(
-            n_arms, arm, context, features, self.prior_mean, scale, self.prior_covariance, self.intercept
+            n_arms,
+            arm,
+            context,
+            features,
+            self.prior_mean,
+            self.prior_scale,
+            self.prior_covariance,
+            self.intercept,
+            unit,
         )
         numpyro.sample("reward", dist.Normal(mean, noise), obs=reward)

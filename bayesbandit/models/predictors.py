@@ -16,18 +16,33 @@ def as_matrix(data: Any, rows: int) -> Array:
 
 
 def linear_predictor(
-    n_arms: int, arm: Array, context: Any, features: Any, mean: Any, scale: Any, covariance: Any, intercept: bool
+    n_arms: int,
+    arm: Array,
+    context: Any,
+    features: Any,
+    mean: Any,
+    scale: Any,
+    covariance: Any,
+    intercept: bool,
+    unit: Any = 1.0,
 ) -> Array:
     """Sample `"weights"` (arms, d) for the context and `"feature_weights"` (d,) for the features.
 
-    `scale` multiplies the prior's spread. With neither context nor features, each arm has a mean of its own.
+    `mean`, `scale` and `covariance` serve both sites, or are dicts by site. `scale` and `unit` multiply the prior's
+    spread. With neither context nor features, each arm has a mean of its own.
     """
 
+    for setting in (mean, scale, covariance):
+        if isinstance(setting, Mapping) and set(setting) != {"weights", "feature_weights"}:
+            raise ValueError(f"a prior by site needs the keys 'weights' and 'feature_weights', not {list(setting)}")
+
     def weights(name: str, *shape: int) -> Array:
-        centre = jnp.broadcast_to(jnp.asarray(mean, float), shape)
-        if covariance is None:
-            return numpyro.sample(name, dist.Normal(centre, scale).to_event(len(shape)))
-        root = jnp.asarray(scale)[..., None] * jnp.linalg.cholesky(jnp.asarray(covariance, float))
+        centre, spread, matrix = (x[name] if isinstance(x, Mapping) else x for x in (mean, scale, covariance))
+        centre = jnp.broadcast_to(jnp.asarray(centre, float), shape)
+        spread = unit * jnp.asarray(spread, float)
+        if matrix is None:
+            return numpyro.sample(name, dist.Normal(centre, spread).expand(shape).to_event(len(shape)))
+        root = spread[..., None] * jnp.linalg.cholesky(jnp.asarray(matrix, float))
         return numpyro.sample(name, dist.MultivariateNormal(centre, scale_tril=root).to_event(len(shape) - 1))
 
     own, shared = as_matrix(context, len(arm)), as_matrix(features, len(arm))
