@@ -247,12 +247,20 @@ def test_exported_draws_are_jointly_normal_inverse_gamma():
     np.testing.assert_allclose(np.corrcoef(white), np.eye(len(mean)), atol=4 / DRAWS**0.5)
 
 
-def test_gaussian_linear_with_an_intercept_and_a_prior_for_each_weight():
+def test_gaussian_linear_with_an_intercept_and_a_prior_for_each_site():
+    def by_site(own, shared):
+        return {"weights": own, "feature_weights": shared}
+
+    def design(arm, x):
+        return np.c_[spread(arm, np.c_[x, np.ones(len(x))]), LOOKS[arm]]
+
     centre, scale = np.arange(12.0).reshape(ARMS, 3), np.array([0.5, 1.0, 4.0])
-    agent = bb.Agent(bb.models.GaussianLinear(centre, scale, noise_scale=0.3, intercept=True), ARMS)
+    model = bb.models.GaussianLinear(by_site(centre, -1), by_site(scale, 1), by_site(None, COVARIANCE), 0.3, None, True)
+    agent = bb.Agent(model, ARMS, features=LOOKS)
     agent.update(ARM, EXPOSURE, X)
-    design, asked = spread(ARM, np.c_[X, np.ones(ROWS)]), spread(EVERY_ARM, [*CONTEXT["x"], 1.0])
-    mean, covariance, _ = regression(design, EXPOSURE, 0.3, centre.ravel(), np.diag(np.tile(scale**2, ARMS)))
+    prior = np.r_[centre.ravel(), -1, -1], linalg.block_diag(*np.tile(scale**2, ARMS), COVARIANCE)
+    mean, covariance, _ = regression(design(ARM, X), EXPOSURE, 0.3, *prior)
+    asked = design(EVERY_ARM, np.tile(CONTEXT["x"], (ARMS, 1)))
     assert_summary(agent.summary(CONTEXT["x"]), stats.norm(asked @ mean, np.diag(asked @ covariance @ asked.T) ** 0.5))
 
 
@@ -291,7 +299,7 @@ def test_a_million_badly_scaled_nearly_collinear_rows(as_batch):
         state, _ = jax.lax.scan(lambda state, row: (posterior.update(state, row), None), posterior.init(), rows)
     root, centre = np.hsplit(np.asarray(state.gaussian.shared), [4])
     np.testing.assert_allclose((asked @ centre[:, 0] - mean) / sd, 0, atol=1e-5)
-    np.testing.assert_allclose(np.linalg.norm(asked @ root, axis=1), sd, rtol=1e-7)
+    np.testing.assert_allclose(np.linalg.norm(asked @ root, axis=1), sd, rtol=1e-8)
 
 
 @pytest.mark.usefixtures("float64")

@@ -159,6 +159,7 @@ REFUSED = {
     "first row": (of_data(lambda s: s.e[0]), MIXES.format("")),
     "rows picked by arm": (of_data(lambda s: s.e[s.arm]), MIXES.format("`gather`")),
     "previous row": (of_data(lambda s: s.e[s.rows - 1]), MIXES.format("`gather`")),
+    "rows reversed by NumPy": (of_data(lambda s: s.e[np.arange(s.n)[::-1]]), MIXES.format("`gather`")),
     "first row overwritten": (of_data(lambda s: lax.dynamic_update_slice(s.e, jnp.ones(1), [0])), MIXES.format("")),
     "whitening": (of_data(lambda s: jnp.linalg.qr(s.x)[0][:, 0]), MIXES.format("`qr`")),
     "moving average": (of_data(lambda s: jnp.convolve(s.e, jnp.ones(3), "same")), MIXES.format("`convolve`")),
@@ -182,6 +183,12 @@ REFUSED = {
     "value by arm": (line(value=lambda s: s.w), "one number for each row"),
     "value reads the reward": (line(value=lambda s: s.reward), "before its reward is known"),
     "too few weights": (line(w=normal(ARMS - 1)), "does not hold for 4 arms: arm must be from 0 to 2"),
+    "impossible covariance": (
+        bb.models.GaussianLinear(prior_covariance=[[1, 2], [2, 1]], noise_prior=(2, 2)),
+        "scale_tril of site 'weights'",
+    ),
+    "misnamed prior": (bb.models.GaussianLinear(prior_scale={"weight": 2.0}), "needs the keys 'weights' and"),
+    "negative count": (bb.models.BetaBernoulli(alpha=-1), "concentration1 of site 'rate'"),
     "negative prior scale": (line(w=lambda s: normal(ARMS, scale=-jnp.ones(()))), "scale of site 'w'"),
 }
 

@@ -74,7 +74,7 @@ class GaussianPosterior(Posterior):
         return result
 
     def update_many(self, state: GaussianState, rows: Row) -> GaussianState:
-        """Rotate each block's equations, by QR, into no more than it has unknowns. That changes no posterior."""
+        """Rotate each block's equations, by QR, into a few for each of its unknowns. That changes no posterior."""
         width = self.structure.predictor.width
         block_of, designs = in_chunks(self._equations, rows, width)
         order = np.argsort(block_of, kind="stable")
@@ -84,7 +84,10 @@ class GaussianPosterior(Posterior):
         parts: list[tuple[np.ndarray, ...]] = [(block_of[kept], designs[kept], np.ones(len(kept)))]
         for block, start, count in zip(found[tall], starts[tall], counts[tall], strict=True):
             triangle = np.linalg.qr(designs[order[start : start + count]], mode="r")
-            parts.append((np.full(width, block), triangle, count * np.eye(1, width)[0]))
+            # One row's worth goes first: an update loses as many digits as it shrinks a standard deviation by.
+            for rows_worth in (1, count - 1):
+                share = triangle * np.sqrt(rows_worth / count)
+                parts.append((np.full(width, block), share, rows_worth * np.eye(1, width)[0]))
         equations = tuple(map(np.concatenate, zip(*parts, strict=True)))
         result: GaussianState = self._absorb_all(state, len(equations[0]), padded(equations))
         return result

@@ -13,18 +13,21 @@ from bayesbandit.contracts import Row
 from bayesbandit.numerics.compilation import run_once
 from bayesbandit.program.affine import MOST_TERMS, Blocked, Coordinates, Terms, expand, latent_steps, require_affine
 from bayesbandit.program.graph import Node, Source, ancestors, depends_beyond, evaluate, stripped
-from bayesbandit.program.indexing import indices, is_copy
+from bayesbandit.program.indexing import condition, indices, is_copy
 from bayesbandit.program.program import Program
+
+_MOST_CONDITIONS = 6  # Each doubles the cells
 
 
 class Cells:
-    """The cells of a target: every combination of the arm and the indices that it takes from the data.
+    """The cells of a target: every combination of the arm and the indices and conditions that it takes from the data.
 
     `Validity` keeps those indices in range, so each row falls in one cell. All other data are open: a proof
     must hold whatever they are.
     """
 
-    def __init__(self, program: Program, target: Node) -> None:
+    def __init__(self, program: Program, target: Node, branches: bool) -> None:
+        """Without `branches`, a `where` on the data reaches both of its sides."""
         self._program = program
         self._lengths: dict[Node, int] = {}
         for node in ancestors([target]):
@@ -32,6 +35,10 @@ class Cells:
                 selector = index.written if is_copy(index.written) else index.node
                 if selector.reads("context", "features") and selector.size == program.copies and not selector.latents:
                     self._lengths[selector] = min(index.length, self._lengths.get(selector, index.length))
+        tests = [condition(node) for node in latent_steps(target) if node.latents]
+        conditions = {test: 2 for test in tests if test and test.size == program.copies and self.is_open(test)}
+        if branches and len(conditions) <= _MOST_CONDITIONS:
+            self._lengths |= conditions
         self.by_arm = depends_beyond(target, self._lengths, "arm")
         self.by_group = bool(self._lengths)
         self.shape = (program.n_arms if self.by_arm else 1, *self._lengths.values())
@@ -78,10 +85,12 @@ class Cells:
 class Reach:
     """An affine target: the pattern of its terms in every cell, and their coefficients in one row."""
 
-    def __init__(self, program: Program, target: Node, coordinates: Coordinates, width: int = 1) -> None:
+    def __init__(
+        self, program: Program, target: Node, coordinates: Coordinates, width: int = 1, branches: bool = False
+    ) -> None:
         """`width` is the number of elements that the target has for each row."""
         self.program, self.target, self.coordinates, self._width = program, target, coordinates, width
-        self.cells = Cells(program, target)
+        self.cells, self.branches = Cells(program, target, branches), branches
         self.has_open_data = any(self.cells.is_open(node) for node in latent_steps(target) if not node.latents)
         position, self.coefficient = self.cells.tabulate(lambda given: self._expand(given, pattern=True))
         self.position = position.astype(np.int64)  # (cells, width, terms), like `coefficient`
@@ -124,7 +133,8 @@ class Design:
             return self
         try:
             require_affine(program.value_node, coordinates.shapes, "the value")
-            return Design(Reach(program, program.value_node, coordinates), block_of, slot_of)
+            reach = Reach(program, program.value_node, coordinates, branches=self._reach.branches)
+            return Design(reach, block_of, slot_of)
         except Blocked:
             return None
 

@@ -50,7 +50,7 @@ def prove_counting(program: Program, site: Site) -> Counting:
         raise Blocked(f"the total_count of site {site.name!r} is not known")
     require_affine(target, program.latents, what)
     coordinates = Coordinates({name: latent.data.shape for name, latent in program.latents.items()})
-    reach = Reach(program, target, coordinates, width)
+    reach = Reach(program, target, coordinates, width, branches=True)
 
     if np.any(reach.touches.sum(-1) != 1):
         raise Blocked(f"{what} does not select exactly one latent in every row")

@@ -47,7 +47,7 @@ def canonical(base: Any) -> tuple[str, dict[str, Any]]:
     if kind is dist.LowRankMultivariateNormal:
         return "MultivariateNormal", {"loc": base.loc, "scale_tril": base.scale_tril}
     if kind is dist.GaussianRandomWalk:
-        steps = jnp.tri(base.num_steps) * jnp.asarray(base.scale)[..., None, None]
+        steps = jnp.tri(base.num_steps, dtype=float) * jnp.asarray(base.scale)[..., None, None]
         return "MultivariateNormal", {"loc": 0.0, "scale_tril": steps}
     if kind is dist.MatrixNormal and not base.batch_shape:
         root = jnp.kron(base.scale_tril_row, base.scale_tril_column)

@@ -18,7 +18,8 @@ def _before_wrapping(node: Node) -> Node:
     if node.operation == "select_n" and len(node.inputs) == 3:
         test, kept, wrapped = node.inputs
         negative = test.operation == "lt" and test.inputs[0] is kept and is_filled_with(test.inputs[1], 0)
-        if negative and wrapped.operation == "add" and wrapped.inputs[0] is kept:
+        # NumPy has already made the test where the index is a NumPy array.
+        if is_filled_with(test, 0) or (negative and wrapped.operation == "add" and wrapped.inputs[0] is kept):
             return stripped(kept)
     return node
 
@@ -43,6 +44,11 @@ def indices(node: Node) -> Iterator[Index]:
         part = _unbroadcast(node.inputs[0])
         if is_copy(part):  # A computed index may fall outside on purpose, as in dummy coding
             yield Index(part, part, 0, node.inputs[1].size)
+
+
+def condition(node: Node) -> Node | None:
+    """What chooses between the two sides, if `node` is a `where`."""
+    return _unbroadcast(node.inputs[0]) if node.operation == "select_n" and node.inputs[0].dtype == bool else None
 
 
 def is_copy(node: Node) -> bool:

@@ -22,6 +22,7 @@ from bayesbandit.program.program import Program
 from bayesbandit.program.tracing import Site
 
 _DATA = ("context", "features", "reward")
+_CONES = ("a number above 0", "a number of 0 or more", "within LowerCholesky", "within PositiveDefinite")
 _TOLERATE_INFINITY = frozenset({"select_n", "max", "min", "clamp", "lt", "le", "gt", "ge", "eq", "ne"})
 
 
@@ -68,7 +69,7 @@ def _finite_checks(nodes: list[Node], outputs: list[Node]) -> Iterator[Check]:
 def _shows_sign(node: Node, allowed: str, positive: Mapping[str, Any]) -> bool:
     """Whether a parameter that is out of range when the positive latents are 1 is so because of the data."""
     return (
-        allowed in ("a number above 0", "a number of 0 or more")
+        allowed in _CONES
         and set(node.latents) <= set(positive)
         and not any(step.latents and step.operation in ("sub", "log") for step in ancestors([node]))
     )
