@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bayesbandit import models, policies
     from bayesbandit.agent import Agent
-    from bayesbandit.errors import InputError, ModelError
+    from bayesbandit.errors import InferenceWarning, InputError, ModelError
     from bayesbandit.experiment import Result, simulate
     from bayesbandit.experiments.environment import Environment
     from bayesbandit.inference.conjugate import Conjugate
+    from bayesbandit.inference.langevin import Langevin
+    from bayesbandit.inference.laplace import Laplace
+    from bayesbandit.inference.nuts import NUTS
+    from bayesbandit.inference.propagation import ExpectationPropagation
+    from bayesbandit.inference.smc import SequentialMonteCarlo
     from bayesbandit.policies import BayesUCB, ThompsonSampling
 
 # Names load on first use, so that the command line answers without waiting for JAX.
@@ -18,21 +23,33 @@ _HOMES = {
     "BayesUCB": "policies",
     "Conjugate": "inference.conjugate",
     "Environment": "experiments.environment",
+    "ExpectationPropagation": "inference.propagation",
+    "InferenceWarning": "errors",
     "InputError": "errors",
+    "Langevin": "inference.langevin",
+    "Laplace": "inference.laplace",
     "ModelError": "errors",
+    "NUTS": "inference.nuts",
     "Result": "experiment",
+    "SequentialMonteCarlo": "inference.smc",
     "ThompsonSampling": "policies",
     "simulate": "experiment",
 }
 
 __all__ = [
+    "NUTS",
     "Agent",
     "BayesUCB",
     "Conjugate",
     "Environment",
+    "ExpectationPropagation",
+    "InferenceWarning",
     "InputError",
+    "Langevin",
+    "Laplace",
     "ModelError",
     "Result",
+    "SequentialMonteCarlo",
     "ThompsonSampling",
     "models",
     "policies",

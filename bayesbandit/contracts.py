@@ -5,7 +5,7 @@ under `jit` in float64.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -102,6 +102,42 @@ class Posterior(ABC):
         It runs outside `jit`, and must leave `state` intact.
         """
         return None
+
+
+class Refreshing(Posterior):
+    """A posterior whose cheap updates wear out, and which then goes back to all the rows.
+
+    The drivers keep its `History`, and call `refresh` whenever the state is `stale`, as the first state may be.
+    """
+
+    alone = False  # Set where nearly every round refreshes, so that nothing is gained by playing runs together
+
+    @abstractmethod
+    def stale(self, state: State) -> Array: ...
+
+    @abstractmethod
+    def refresh(self, key: Array, state: State, history: Any) -> tuple[State, Any]:
+        """The new state, and the history with the engine's own notes changed."""
+
+    @abstractmethod
+    def failed(self, state: State) -> Array:
+        """Whether the last refresh did not reach the posterior."""
+
+
+class Sampled(Refreshing):
+    """A posterior held as draws. Refreshing it with no new rows gives further draws of the same posterior."""
+
+    @abstractmethod
+    def chains(self, state: State) -> tuple[Latents, dict[str, Array]]:
+        """A fresh state's draws and sampler statistics, each `(chains, draws, ...)`."""
+
+    @abstractmethod
+    def merged(self, states: Sequence[State]) -> State:
+        """One larger state from successive fresh ones, for beliefs alone."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """The number of draws in a state."""
 
 
 @dataclass(frozen=True)

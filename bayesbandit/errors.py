@@ -14,3 +14,9 @@ def require_count(name: str, value: object, least: int = 1, most: int = 2**31 - 
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value.__index__() <= most:
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, but it is {value!r}.")
     return int(value.__index__())
+
+
+class InferenceWarning(RuntimeWarning):
+    """An engine could not reach the posterior, so decisions may rest on a wrong one."""
+
+    ADVICE = "Check that the rewards are possible under the model, or try another engine."

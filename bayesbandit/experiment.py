@@ -4,12 +4,13 @@ import contextlib
 import importlib.metadata
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesbandit.errors import InputError, require_count
+from bayesbandit.errors import InferenceWarning, InputError, require_count
 from bayesbandit.experiments.entrants import enter
 from bayesbandit.experiments.environment import Environment
 from bayesbandit.experiments.match import Match, Recorder, Setting
@@ -97,6 +98,10 @@ def simulate(
             match = Match(env.world, entrant.step, min(batch, rounds + 1), min(delay, rounds), recorders)
             setting = Setting(np.uint64(seed_number(seed)), np.uint64(entrant.seed), env.tables, entrant.features)
             played.append(play(name, match, entrant, setting, kept, runs, size, bar(name)))
+    for (name, entrant), each in zip(entrants.items(), played, strict=True):
+        if each.failed_runs:
+            message = f"Agent {name!r} failed to reach its posterior in {each.failed_runs:,} of {runs:,} runs."
+            warnings.warn(f"{message} {InferenceWarning.ADVICE}", InferenceWarning, stacklevel=3)
     about = {
         "environment": repr(env),
         "agents": list(entrants),
@@ -107,6 +112,7 @@ def simulate(
         "seed": seed,
         "batch": batch,
         "delay": delay,
+        "failed_runs": [each.failed_runs for each in played],
         "seconds": [each.seconds for each in played],
         "compile_seconds": [each.compile_seconds for each in played],
         "versions": _VERSIONS,

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from bayesbandit.contracts import Belief, Engine, Policy, Posterior, Query, Row, win_shares, winners
+from bayesbandit.contracts import Belief, Engine, Policy, Posterior, Query, Refreshing, Row, win_shares, winners
 from bayesbandit.numerics.keys import words
 from bayesbandit.program.program import Program
 from bayesbandit.program.validity import Validity
@@ -37,8 +38,15 @@ class Step:
     def validity(self) -> Validity:
         return validity_of(self.program)
 
+    @property
+    def refreshes(self) -> bool:
+        return isinstance(self.posterior, Refreshing)
+
     def init(self) -> Knowledge:
-        return Knowledge(self.posterior.init(), self.policy.init(self.program.n_arms))
+        result: Knowledge = jax.tree.map(
+            np.asarray, Knowledge(self.posterior.init(), self.policy.init(self.program.n_arms))
+        )
+        return result
 
     def learn(self, knowledge: Knowledge, row: Row) -> Knowledge:
         return Knowledge(self.posterior.update(knowledge.posterior, row), self.policy.update(knowledge.policy, row))

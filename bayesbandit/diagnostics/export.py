@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 
 
 def to_datatree(learner: Learner, draws: int) -> "xr.DataTree":
-    """Independent draws form one chain: cutting them into several would only flatter R-hat."""
+    """Independent draws and pools form one chain: cutting them into several would only flatter R-hat."""
     from arviz_base import from_dict
 
-    return from_dict({"posterior": {name: values[None] for name, values in learner.draws(draws).items()}})
+    latents, statistics = learner.draws(draws)
+    return from_dict({"posterior": latents} | ({"sample_stats": statistics} if statistics else {}))

@@ -8,7 +8,9 @@ import numpy as np
 from bayesbandit.errors import InputError
 from bayesbandit.experiments.environment import Environment
 from bayesbandit.experiments.worlds import ModelWorld
+from bayesbandit.inference.history import History, empty
 from bayesbandit.live.agent import Binding, LiveAgent
+from bayesbandit.live.refreshing import RefreshingLearner
 from bayesbandit.program.graph import Source
 from bayesbandit.program.layout import Layout, in_words
 from bayesbandit.step import Knowledge, Step
@@ -19,6 +21,7 @@ _FEATURES = Source("features")
 class Entrant(NamedTuple):
     step: Step
     knowledge: Knowledge  # A copy, in NumPy
+    history: History | None  # Likewise, for an engine that refreshes
     seed: int
     features: np.ndarray | None  # The agent's own table, unless the environment draws them
 
@@ -44,7 +47,12 @@ def enter(name: str, agent: Any, environment: Environment) -> Entrant:
     binding = agent._binding or Binding(agent, example, {**environment.levels, **agent._levels})
     _require_fit(name, binding.reader.layout, example, environment)
     learner = binding.learner
-    return Entrant(learner.step, jax.tree.map(np.array, learner.knowledge()), learner.seed, own)
+    # An agent that has seen nothing starts each run from the prior itself, not from its own draws of it.
+    knowledge, merged = learner.knowledge() if learner.count else learner.step.init(), None
+    if isinstance(learner, RefreshingLearner):
+        merged = learner.history() if learner.count else empty(learner.layout.width)
+    knowledge, merged = jax.tree.map(np.array, (knowledge, merged))
+    return Entrant(learner.step, knowledge, merged, learner.seed, own)
 
 
 def _require_fit(name: str, layout: Layout, example: dict[Source, np.ndarray], environment: Environment) -> None:

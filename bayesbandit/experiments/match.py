@@ -11,13 +11,14 @@ from jax import Array
 
 from bayesbandit.contracts import Belief, Query, Row
 from bayesbandit.experiments.worlds import Situation, Truth, World
+from bayesbandit.inference.history import append
 from bayesbandit.numerics.compilation import compiled
 from bayesbandit.numerics.keys import derive, hashed
 from bayesbandit.step import Knowledge, Step
 
 Recorder = Callable[[Belief, Truth], Any]
 
-_START, _SITUATIONS, _REWARDS, _CHOICES = range(4)  # Streams of keys
+_START, _SITUATIONS, _REWARDS, _CHOICES, _REFRESHES = range(5)  # Streams of keys
 NAN_SCORE, NAN_VALUE, WORLD_FAULTS = -1, -2, -2  # The world's fault f is WORLD_FAULTS - f; the agent's are positive
 
 
@@ -34,9 +35,11 @@ class Run(NamedTuple):
     word: Array  # Every key of the run derives from this, so chunks and other agents cannot affect it
     world: Any
     knowledge: Knowledge
+    history: Any  # None unless the engine refreshes
     waiting: Any  # A ring of the rows that the agent has not been told yet
     regret: Array
     fault: Array
+    failures: Array  # Refreshes that did not reach the posterior
 
 
 @dataclass(frozen=True)
@@ -64,16 +67,10 @@ class Match:
         fault = jnp.where(theirs > 0, WORLD_FAULTS - theirs, jnp.where((own > 0) & (fault != NAN_VALUE), own, fault))
         return row, regret, fault.astype(jnp.int32)
 
-    def start(self, setting: Setting, knowledge: Knowledge, number: Array) -> Run:
-        word = hashed(setting.seed, number)
-        run = Run(
-            word,
-            self.world.start(derive(word, _START, 0), setting.tables),
-            knowledge,
-            None,
-            jnp.zeros(()),
-            jnp.zeros((), jnp.int32),
-        )
+    def start(self, setting: Setting, knowledge: Knowledge, history: Any, number: Array) -> Run:
+        word, none = hashed(setting.seed, number), jnp.zeros((), jnp.int32)
+        world = self.world.start(derive(word, _START, 0), setting.tables)
+        run = Run(word, world, knowledge, history, None, jnp.zeros(()), none, none)
         if self.batch + self.delay == 1:
             return run
         row, _, _ = jax.eval_shape(self._play, setting, run, jnp.asarray(0))
@@ -85,17 +82,52 @@ class Match:
         row, regret, fault = self._play(setting, run, t)
         run = run._replace(regret=run.regret + regret, fault=jnp.where(run.fault == 0, fault, run.fault))
         if run.waiting is None:
-            return run._replace(knowledge=self.step.learn(run.knowledge, row))
+            return self._learn(run, row)
         length = self.batch + self.delay
         waiting = jax.tree.map(lambda ring, x: ring.at[t % length].set(x), run.waiting, row)
 
-        def tell(played: Array, knowledge: Knowledge) -> Knowledge:
-            return self.step.learn(knowledge, jax.tree.map(lambda ring: ring[played % length], waiting))
+        def tell(played: Array, run: Run) -> Run:
+            return self._learn(run, jax.tree.map(lambda ring: ring[played % length], waiting))
 
         # At the end of a batch the agent is told the rewards that have arrived since the last one.
         arrived = t + 1 - self.delay
         first = jnp.where((t + 1) % self.batch == 0, jnp.maximum(arrived - self.batch, 0), arrived)
-        return run._replace(knowledge=jax.lax.fori_loop(first, arrived, tell, run.knowledge), waiting=waiting)
+        told: Run = jax.lax.fori_loop(first, arrived, tell, run._replace(waiting=None))
+        return told._replace(waiting=waiting)
+
+    def _learn(self, run: Run, row: Row) -> Run:
+        history = None if run.history is None else append(run.history, self.step.program.layout.pack(row))
+        return run._replace(knowledge=self.step.learn(run.knowledge, row), history=history)
+
+    def _refresh(self, setting: Setting, t: Array, runs: Run) -> Run:
+        """Refresh the stale runs of a chunk, one by one. Under `vmap` every run would pay for each."""
+        posterior: Any = self.step.posterior
+        stale = jax.vmap(posterior.stale)(runs.knowledge.posterior)
+
+        def refresh(i: Array, changing: Any) -> Any:
+            number = jnp.argmax(stale.cumsum() > i) if len(stale) > 1 else 0
+            (state, notes, failures), history = jax.tree.map(lambda x: x[number], (changing, runs.history))
+            key = derive(hashed(runs.word[number], setting.agent_seed), _REFRESHES, t)
+            state, history = posterior.refresh(key, state, history._replace(notes=notes))
+            fresh = state, history.notes, failures + posterior.failed(state)
+            return jax.tree.map(lambda whole, part: whole.at[number].set(part), changing, fresh)
+
+        changing = runs.knowledge.posterior, runs.history.notes, runs.failures
+        state, notes, failures = jax.lax.fori_loop(0, stale.sum(), refresh, changing)
+        history = runs.history._replace(notes=notes)
+        return runs._replace(knowledge=runs.knowledge._replace(posterior=state), history=history, failures=failures)
+
+    def _rounds(self, setting: Setting, first: Array, stop: Array, runs: Run) -> Run:
+        def play(t: Array, runs: Run) -> Run:
+            return jax.vmap(functools.partial(self._round, setting, t))(runs)
+
+        def refresh_and_play(t: Array, runs: Run) -> Any:
+            return jax.lax.fori_loop(t, jnp.minimum(t + 1, stop), play, self._refresh(setting, t, runs))
+
+        # One turn more leaves the runs fresh for the recorders, with the refresh compiled only once.
+        refreshes = runs.history is not None
+        result: Run = jax.lax.fori_loop(first, stop + refreshes, refresh_and_play if refreshes else play, runs)
+        return result
 
     def _records(self, setting: Setting, run: Run, t: Array) -> dict[str, Array]:
         situation, query = self._situation(setting, run.word, run.world, t)
@@ -103,17 +135,19 @@ class Match:
         recorded = {name: jnp.asarray(record(belief, situation.truth), float) for name, record in self.recorders}
         return {"regret": run.regret, **recorded}
 
-    def advance(self, setting: Setting, run: Run, stops: Array, count: Array) -> tuple[Run, dict[str, Array]]:
-        """Play from round `stops[0]` to `stops[count]`, recording at each stop after the first."""
+    def advance(self, setting: Setting, runs: Run, stops: Array, count: Array) -> tuple[Run, dict[str, Array]]:
+        """Play a chunk from round `stops[0]` to `stops[count]`, recording at each stop after the first."""
+        record = jax.vmap(self._records, (None, 0, None))
 
         def leg(i: Array, carry: tuple[Run, Any]) -> tuple[Run, Any]:
-            run = jax.lax.fori_loop(stops[i], stops[i + 1], functools.partial(self._round, setting), carry[0])
-            records = self._records(setting, run, stops[i + 1])
-            return run, jax.tree.map(lambda table, x: table.at[i].set(x), carry[1], records)
+            runs = self._rounds(setting, stops[i], stops[i + 1], carry[0])
+            return runs, jax.tree.map(
+                lambda table, x: table.at[:, i].set(x), carry[1], record(setting, runs, stops[i + 1])
+            )
 
-        shapes = jax.eval_shape(self._records, setting, run, stops[0])
-        blank = jax.tree.map(lambda x: jnp.zeros((len(stops) - 1, *x.shape)), shapes)
-        result: tuple[Run, dict[str, Array]] = jax.lax.fori_loop(0, count, leg, (run, blank))
+        shapes = jax.eval_shape(record, setting, runs, stops[0])
+        blank = jax.tree.map(lambda x: jnp.zeros((len(x), len(stops) - 1, *x.shape[1:])), shapes)
+        result: tuple[Run, dict[str, Array]] = jax.lax.fori_loop(0, count, leg, (runs, blank))
         return result
 
 
@@ -130,6 +164,6 @@ def compile_match(match: Match) -> Compiled:
 @functools.lru_cache(maxsize=32)
 def _compile(match: Match) -> Compiled:
     return Compiled(
-        compiled(jax.vmap(match.start, (None, None, 0))),
-        compiled(jax.vmap(match.advance, (None, 0, None, None)), donate=1),
+        compiled(jax.vmap(match.start, (None, None, None, 0))),
+        compiled(match.advance, donate=1),
     )

@@ -1,5 +1,6 @@
 """Playing many runs in bounded memory: chunks of runs, on all cores, in calls short enough to interrupt."""
 
+import functools
 import os
 import threading
 import time
@@ -13,6 +14,7 @@ import numpy as np
 from bayesbandit.errors import InputError
 from bayesbandit.experiments.entrants import Entrant
 from bayesbandit.experiments.match import NAN_SCORE, NAN_VALUE, WORLD_FAULTS, Match, Setting, compile_match
+from bayesbandit.inference.history import with_room
 from bayesbandit.numerics.compilation import in_float64
 
 _MOST_CHECKPOINTS, _MOST_POINTS = 1000, 10_000_000  # The second bounds runs times checkpoints
@@ -24,6 +26,7 @@ _WIDEST_CHUNK, _CHUNK_NUMBERS = 64, 2**16  # A chunk's state should fit a core's
 
 class Played(NamedTuple):
     records: dict[str, np.ndarray]  # (runs, checkpoints, ...)
+    failed_runs: int  # In which some refresh did not reach the posterior
     seconds: float
     compile_seconds: float
 
@@ -38,8 +41,12 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _chunk_size(run: Any, runs: int) -> int:
-    numbers = sum(leaf.size for leaf in jax.tree.leaves(run))
+def _chunk_size(match: Match, run: Any, runs: int) -> int:
+    if getattr(match.step.posterior, "alone", False):
+        return 1
+    # A round touches one row of a history, so that counts only towards memory.
+    numbers, stored = (sum(leaf.size for leaf in jax.tree.leaves(part)) for part in (run._replace(history=None), run))
+    numbers = max(numbers, stored // 256)
     size = 1
     while size < min(_WIDEST_CHUNK, runs / _cores()) and 2 * size * numbers <= _CHUNK_NUMBERS:
         size *= 2
@@ -59,24 +66,26 @@ def play(
     """Play `runs` runs, recording after the rounds `kept`. `report` is told of each number of rounds played."""
     began = time.perf_counter()
     kernels = compile_match(match)
-    setting, knowledge = jax.device_put((setting, entrant.knowledge))
-    size = chunk_size or _chunk_size(jax.eval_shape(kernels.start, setting, knowledge, np.arange(1)), runs)
+    setting, knowledge, history = jax.device_put((setting, entrant.knowledge, entrant.history))
+    start = functools.partial(kernels.start, setting, knowledge, history and with_room(history, int(kept[-1])))
+    size = chunk_size or _chunk_size(match, jax.eval_shape(start, np.arange(1)), runs)
     # A call of no rounds compiles everything on this thread, and shows the shapes of the records.
     idle = np.zeros(_STOPS_PER_CALL + 1, int)
-    _, blank = kernels.advance(setting, kernels.start(setting, knowledge, np.arange(size)), idle, 0)
+    _, blank = kernels.advance(setting, start(np.arange(size)), idle, 0)
     shapes = {key: (runs, len(kept), *table.shape[2:]) for key, table in blank.items()}
     if (needed := 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())) > _MOST_RECORD_BYTES:
         raise InputError(
             f"The records would take {needed / 2**30:.0f} GiB, over the limit of 4. Record less, or use fewer runs."
         )
     records = {key: np.empty(shape) for key, shape in shapes.items()}
+    failures = np.zeros(runs, int)
     stop, pace = threading.Event(), 4
 
     @in_float64
     def play_chunk(first: int) -> None:
         nonlocal pace
         real, t = min(size, runs - first), 0
-        run = kernels.start(setting, knowledge, np.minimum(first + np.arange(size), runs - 1))
+        run = start(np.minimum(first + np.arange(size), runs - 1))
         while t < kept[-1] and not stop.is_set():
             done = int(np.searchsorted(kept, t, "right"))
             ahead = kept[done : done + _STOPS_PER_CALL]
@@ -92,6 +101,7 @@ def play(
                 records[key][first : first + real, done : done + len(ahead)] = np.asarray(table)[:real, : len(ahead)]
             report(real * int(end - t))
             t = end
+        failures[first : first + real] = np.asarray(run.failures)[:real]
 
     ready = time.perf_counter()
     with ThreadPoolExecutor(_cores()) as pool:
@@ -100,7 +110,7 @@ def play(
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
-    return Played(records, time.perf_counter() - ready, ready - began)
+    return Played(records, int(np.count_nonzero(failures)), time.perf_counter() - ready, ready - began)
 
 
 def _require_no_fault(name: str, match: Match, faults: np.ndarray) -> None:

@@ -1,8 +1,10 @@
 """The belief that any posterior can give: draw the latents, and evaluate each arm's value."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from bayesbandit.contracts import Belief, Latents, Query
@@ -26,3 +28,33 @@ class DrawnBelief(Belief):
     def sample(self) -> Array:
         # The key is fixed so that a statistic is a function of the posterior, as an index policy assumes.
         return jax.lax.map(self.draw, jax.random.split(derive(0, 0, 0), STATISTIC_DRAWS), batch_size=256)
+
+
+class WeightedBelief(DrawnBelief):
+    """A belief from finitely many points with weights. Its statistics are exact for those points."""
+
+    def __init__(self, program: Program, query: Query, points: Latents, log_weights: Array) -> None:
+        super().__init__(program, query, lambda key: draw_point(key, points, log_weights))
+        self.points, self.weights = points, jax.nn.softmax(log_weights)
+
+    @property
+    def _values(self) -> Array:
+        return jax.vmap(self.program.values, (0, None))(self.points, self.query)
+
+    def mean(self) -> Array:
+        return self.weights @ self._values
+
+    def sd(self) -> Array:
+        return jnp.sqrt(self.weights @ (self._values - self.mean()) ** 2)
+
+    def quantile(self, level: Any) -> Array:
+        order = jnp.argsort(self._values, axis=0)
+        rank = jnp.minimum((self.weights[order].cumsum(0) < level).sum(0), len(order) - 1)
+        arms = jnp.arange(order.shape[1])
+        return self._values[order[rank, arms], arms]
+
+
+def draw_point(key: Array, points: Latents, log_weights: Array) -> Latents:
+    totals = jax.nn.softmax(log_weights).cumsum()
+    chosen = jnp.searchsorted(totals, totals[-1] * jax.random.uniform(key), "right", method="scan_unrolled")
+    return jax.tree.map(lambda x: x[chosen], points)

@@ -24,6 +24,21 @@ def project(part: Array, design: Array) -> tuple[Array, Array]:
     return seen[..., :size], seen[..., size:] + design[..., size:]
 
 
+def marginal(gaussian: Blocks, block: Array, design: Array) -> tuple[Array, Array]:
+    """The mean and variance of `design · [the block's latents, the shared latents, 1]`."""
+    variance = jnp.zeros(())
+    for part in (None if gaussian.local is None else gaussian.local[block], gaussian.shared):
+        if part is not None:
+            loading, design = project(part, design)
+            variance += (loading**2).sum()
+    return design[0], variance
+
+
+def less(design: Array, number: Array) -> Array:
+    """The design of an affine function minus `number`."""
+    return design - number * (jnp.arange(len(design)) == len(design) - 1)
+
+
 def _condition_part(part: Array, design: Array, variance: Array) -> tuple[Array, Array, Array]:
     loading, rest = project(part, design)
     total = variance + (loading**2).sum()

@@ -54,7 +54,7 @@ class GaussianPosterior(Posterior):
         block, design = self.structure.predictor(row)
         units = dict.fromkeys(self.program.latents, 1.0)
         scale = self.program.number(self.structure.site.parameters["scale"], units, row)
-        return block, (design - row.reward * (jnp.arange(len(design)) == len(design) - 1)) / scale
+        return block, blocks.less(design, row.reward) / scale
 
     def _absorb(self, state: GaussianState, block: Array, design: Array, rows: Any) -> GaussianState:
         gaussian, surprise = blocks.condition(state.gaussian, block, design, jnp.ones(()))

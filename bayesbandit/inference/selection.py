@@ -2,8 +2,29 @@
 
 from bayesbandit.contracts import Engine
 from bayesbandit.inference.conjugate import Conjugate
+from bayesbandit.inference.propagation import ExpectationPropagation
+from bayesbandit.inference.smc import SequentialMonteCarlo
 from bayesbandit.program.program import Program
+from bayesbandit.program.space import MOST_LATENTS
+from bayesbandit.program.structure import Generalised, Unproved, prove
+
+# An arm that has only failed has a posterior with a cliff on one side and the prior's tail on the other. Past
+# these prior standard deviations a Gaussian fits that so badly that it keeps playing the arm.
+_WIDEST_PRIOR = {"logit": 3.0, "log": 3.0, "probit": 2.0}
 
 
-def default_engine(program: Program) -> Engine:
-    return Conjugate()
+def default_engine(program: Program) -> tuple[Engine, str]:
+    """The engine, and the reason for it."""
+    structure = prove(program)
+    if isinstance(structure, Unproved):
+        return SequentialMonteCarlo(), "the default where nothing is proved"
+    if not isinstance(structure, Generalised):
+        return Conjugate(), "the default for a conjugate model"
+    linear = structure.linear
+    width = linear.predictor.largest_term(linear.prior_sds)
+    if width > _WIDEST_PRIOR[structure.link.name] and linear.coordinates.size <= MOST_LATENTS:
+        return (
+            SequentialMonteCarlo(),
+            f"since a prior as wide as this (sd {width:.3g}) can leave the posterior far from Gaussian",
+        )
+    return ExpectationPropagation(), "the default for a generalised linear model"

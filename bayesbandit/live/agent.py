@@ -13,6 +13,7 @@ from bayesbandit.live.inputs import Levels, Reader, as_columns, as_numbers, exam
 from bayesbandit.live.kernels import Question
 from bayesbandit.live.labels import Labels
 from bayesbandit.live.learner import Learner
+from bayesbandit.live.refreshing import new_learner
 from bayesbandit.numerics.compilation import in_float64
 from bayesbandit.numerics.keys import seed_number
 from bayesbandit.policies.thompson import ThompsonSampling
@@ -36,7 +37,8 @@ class Binding:
         counts = {column: len(labels) for column, labels in levels.items()}
         program = read_program(agent.model, len(agent._arms), example, counts)
         validity_of(program)
-        self.learner = Learner(Step(program, agent._engine or default_engine(program), agent.policy), agent._seed)
+        engine, self.reason = default_engine(program) if agent._engine is None else (agent._engine, "as requested")
+        self.learner = new_learner(Step(program, engine, agent.policy), agent._seed)
         self.reader = Reader(program.layout, agent._arms, levels)
         self._arms = (program.n_arms,)
         self._feature_fields = program.layout.by_kind["features"]
@@ -119,10 +121,9 @@ class LiveAgent:
         step = binding.learner.step
         structure = prove(step.program)
         verdict = "No structure was proved" if isinstance(structure, Unproved) else "Proved"
-        reason = "the default" if self._engine is None else "as requested"
         return (
             f"{title}\n{verdict}: {structure.sentence}.\n"
-            f"Engine: {step.engine!r}, {reason}: {step.posterior.description}."
+            f"Engine: {step.engine!r}, {binding.reason}: {step.posterior.description}."
         )
 
     def choose(self, context: Any = None, features: Any = None, available: Any = None) -> Decision:
@@ -145,10 +146,10 @@ class LiveAgent:
         binding = self._binding or self._bind(contexts, features[0] if np.ndim(features) > 2 else features, True)
         question, learner = binding.question(contexts, features, available, rows), binding.learner
         ids = len(self._observed) + np.arange(rows)
-        positions = learner.choose_many(ids, question)
+        positions, moment = learner.choose_many(ids, question)
         self._binding = binding
         self._observed.extend(bytes(rows))
-        return Decisions(self._arms.array[positions], ids, positions, question, learner, learner.moment())
+        return Decisions(self._arms.array[positions], ids, positions, question, learner, moment)
 
     def observe(self, decision: Decision | Decisions, reward: Any) -> None:
         """Learn from the reward of a decision, or from one reward for each decision of a batch."""

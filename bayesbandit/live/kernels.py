@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandit.contracts import Query, win_shares
+from bayesbandit.contracts import Latents, Query, win_shares
+from bayesbandit.inference import history
 from bayesbandit.numerics.compilation import compiled
 from bayesbandit.numerics.keys import derive
 from bayesbandit.step import Knowledge, Step, total_over_draws
 
-CHOICES, PROBABILITIES, LOOKS = range(3)  # Streams of keys
+CHOICES, PROBABILITIES, LOOKS, REFRESHES = range(4)  # Streams of keys
 NAN_SCORE = -1  # What `choose` returns in place of an arm; a row's fault code c comes back as -1 - c
 
 _DECISION_DRAWS = 2048
@@ -41,6 +42,7 @@ class Question(NamedTuple):
 class Kernels:
     def __init__(self, step: Step) -> None:
         self.step, self._layout = step, step.program.layout
+        self._posterior: Any = step.posterior
         # A call with its result fetched costs about 10 µs, and each array argument adds to that. So a live round
         # is one call that learns from the last row and makes the next choice, with its inputs in one message:
         # seed, decision id, whether there is a row, the row, the context, the mask.
@@ -58,6 +60,11 @@ class Kernels:
         self.probabilities = compiled(self._probabilities)
         self.summary = compiled(self._summary)
         self.draws = compiled(self._draws)
+        # For engines that refresh
+        self.stale = compiled(lambda knowledge: self._posterior.stale(knowledge.posterior))
+        self.refresh = compiled(self._refresh, donate=1)
+        self.remember = compiled(self._remember, donate=0)
+        self.chains = compiled(self._chains, inline=True)
 
     def query(self, *questions: Any) -> Query:
         """The query, from the first of `questions` that has each part."""
@@ -121,10 +128,23 @@ class Kernels:
 
     def _draws(self, knowledge: Knowledge, seed: Array, numbers: Array) -> dict[str, Array]:
         def draw(number: Array) -> dict[str, Array]:
-            latents = self.step.posterior.draw(derive(seed, LOOKS, number), knowledge.posterior)
-            return latents | self.step.program.evaluate(self.step.program.derived, latents)
+            return self._with_derived(self._posterior.draw(derive(seed, LOOKS, number), knowledge.posterior))
 
         return jax.vmap(draw)(numbers)
+
+    def _with_derived(self, latents: Latents) -> Latents:
+        return {**latents, **self.step.program.evaluate(self.step.program.derived, latents)}
+
+    def _chains(self, state: Any) -> tuple[Latents, dict[str, Array]]:
+        latents, statistics = self._posterior.chains(state)
+        return jax.vmap(jax.vmap(self._with_derived))(latents), statistics
+
+    def _remember(self, merged: history.History, rows: Array, count: Array) -> Any:
+        return jax.lax.fori_loop(0, count, lambda i, merged: history.append(merged, rows[i]), merged)
+
+    def _refresh(self, state: Any, merged: history.History, seed: Array, stream: Any, counter: Array) -> Any:
+        state, merged = self._posterior.refresh(derive(seed, stream, counter), state, merged)
+        return state, merged, self._posterior.failed(state)
 
 
 kernels_of = functools.lru_cache(maxsize=32)(Kernels)

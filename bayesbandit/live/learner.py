@@ -42,7 +42,7 @@ class Learner:
         self.layout = step.program.layout
         self.count = 0
         self._log = np.zeros((64, self.layout.width))
-        self._checkpoint = Checkpoint(jax.tree.map(np.asarray, step.init()), 0)
+        self._checkpoint = Checkpoint(step.init(), 0)
         self._current: tuple[Knowledge, int] | None = None
         self.numbers = sum(leaf.size for leaf in jax.tree.leaves(self._checkpoint.knowledge))
         # A checkpoint copies the state, so a large state is copied less often.
@@ -117,28 +117,34 @@ class Learner:
         return arm
 
     @in_float64
-    def choose_many(self, decisions: np.ndarray, question: Question) -> np.ndarray:
+    def choose_many(self, decisions: np.ndarray, question: Question) -> tuple[np.ndarray, Moment]:
+        knowledge, moment = self.ample(len(decisions))
         own, common = question.split()
-        choose = functools.partial(self.kernels.choose_rows, self.knowledge(), self.seed, common)
+        choose = functools.partial(self.kernels.choose_rows, knowledge, self.seed, common)
         arms: np.ndarray = in_chunks(choose, (decisions, own), self._numbers_per_query())
         if arms.min() < 0:
             i = int(np.argmax(arms < 0))
             raise self._refusal(arms[i], question.row(i), f"In row {i}, ")
-        return arms
+        return arms, moment
+
+    def ample(self, decisions: int) -> tuple[Knowledge, Moment]:
+        """The present state, in a form rich enough for this many independent decisions."""
+        return self.knowledge(), self.moment()
 
     @in_float64
     def look(self, kernel: str, question: Question) -> Any:
         """A kernel's answer to a question, in NumPy. It uses up no key, so it changes no later choice."""
         if fault := int(self.kernels.query_fault(question)):
             raise self._refusal(NAN_SCORE - fault, question, "Invalid input: ")
-        return jax.tree.map(np.array, getattr(self.kernels, kernel)(self.knowledge(), self.seed, question))
+        # `probabilities` speaks of the next single choice, so it must see just what that will.
+        knowledge, _ = self.ample(1 if kernel == "probabilities" else 2**31)
+        return jax.tree.map(np.array, getattr(self.kernels, kernel)(knowledge, self.seed, question))
 
     @in_float64
-    def draws(self, count: int) -> dict[str, np.ndarray]:
-        """Posterior draws of every latent, and of the deterministic sites that read no row."""
+    def draws(self, count: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """The latents with the deterministic sites that read no row, and sampler statistics: `(chains, count, ...)`."""
         draw = functools.partial(self.kernels.draws, self.knowledge(), self.seed)
-        result: dict[str, np.ndarray] = in_chunks(draw, np.arange(count), self.numbers)
-        return result
+        return {name: x[None] for name, x in in_chunks(draw, np.arange(count), self.numbers).items()}, {}
 
     def _numbers_per_query(self) -> int:
         return self.step.program.n_arms * self.layout.width
@@ -153,11 +159,10 @@ class Learner:
     def chances(self, moment: Moment, decisions: np.ndarray, arms: np.ndarray, question: Question) -> np.ndarray:
         """The probability that each past choice had."""
         checkpoint, rows = moment
-        knowledge = (
-            self.knowledge()
-            if rows == self.count
-            else self._advance(place_inline(checkpoint.knowledge), checkpoint.rows, rows)
-        )
+        if rows == self.count and checkpoint is self._checkpoint:
+            knowledge = self.knowledge()
+        else:
+            knowledge = self._advance(place_inline(checkpoint.knowledge), checkpoint.rows, rows, replaying=True)
         own, common = question.split()
         inverse: Any = slice(None)
         if all(part is None for part in own):  # Every row asked the same
@@ -186,13 +191,16 @@ class Learner:
             self._checkpoint = Checkpoint(jax.tree.map(np.array, knowledge), self.count)
         self._current = knowledge, self.count
 
-    def _advance(self, knowledge: Knowledge, start: int, stop: int) -> Knowledge:
+    def _advance(self, knowledge: Knowledge, start: int, stop: int, replaying: bool = False) -> Knowledge:
         size = max(_BATCH_NUMBERS // self.layout.width, 1)
         for begin in range(start, stop, size):
             rows = self._log[begin : min(begin + size, stop)]
-            large = len(rows) >= _LARGE_BATCH
+            # An engine that refreshes may skip a large batch and refit, which a replay cannot.
+            large = len(rows) >= _LARGE_BATCH and not (replaying and self.step.refreshes)
             posterior = (
-                self.step.posterior.update_many(knowledge.posterior, self.layout.unpack(rows)) if large else None
+                place_inline(self.step.posterior.update_many(knowledge.posterior, self.layout.unpack(rows)))
+                if large
+                else None
             )
             for chunk, count in chunks(rows, self.layout.width):
                 if posterior is None:

@@ -29,6 +29,10 @@ def normal(words: Array) -> Array:
     return _normal(words).astype(float)
 
 
+def standard_normal(key: Array, shape: tuple[int, ...]) -> Array:
+    return normal(jax.random.bits(key, shape, jnp.uint64))
+
+
 def _attempt(words: Array, d: Array, c: Array) -> Array:
     """One Marsaglia-Tsang proposal: t, for the draw d (1 + t)³, or NaN where it is rejected."""
     t = c * _normal(words)

@@ -150,6 +150,10 @@ class Design:
             return block, jnp.pad(coefficients, (0, self.width - len(slots)))
         return block, (slots == np.arange(self.width)[:, None]).astype(float) @ coefficients
 
+    def largest_term(self, sizes: np.ndarray) -> float:
+        """The most that one latent adds, where the latents have these `sizes` and open data are 1."""
+        return float(np.max(np.abs(self._reach.coefficient) * np.append(sizes, 0.0)[self._reach.position]))
+
     def pick(self, table: Array, blocks: Array) -> Array:
         """`table[blocks]` for the blocks of all arms, without a copy where arm i has block i."""
         return table if self._block_per_arm else table[blocks]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.contracts import Row
@@ -75,6 +76,10 @@ class Layout:
 
     def unpack(self, vector: Any) -> Row:
         return Row(*(self.unpack_part(kind, vector[..., self.spans[kind]]) for kind in Row._fields))
+
+    def pack(self, row: Row) -> Any:
+        """The inverse of `unpack`, for one traced row."""
+        return jnp.concatenate([jnp.ravel(part).astype(float) for part in self.given(row).values()])
 
     def given(self, row: Row) -> dict[Source, Any]:
         """The inputs that `row` holds, as `evaluate` takes them."""

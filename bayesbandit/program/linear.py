@@ -48,6 +48,7 @@ class Linear:
     coordinates: Coordinates
     partition: Partition
     prior: Blocks  # Where the variances are 1
+    prior_sds: np.ndarray  # Likewise, by latent
     predictor: Design
     value: Design | None  # Where the value is affine, and reaches one block
     variance: Variance | None
@@ -88,7 +89,16 @@ def prove_linear(program: Program, site: Site, predictor: Node) -> Linear:
     design = Design(reach, partition.block_of, partition.slot_of)
     variance = _variance(site, variance_site, gaussians, partition, design) if variance_site else None
     value = design.of_value(partition.block_of, partition.slot_of)
-    return Linear(site, coordinates, partition, _in_blocks(root, mean, partition), design, value, variance)
+    return Linear(
+        site,
+        coordinates,
+        partition,
+        _in_blocks(root, mean, partition),
+        np.sqrt((root * root).sum(1)),
+        design,
+        value,
+        variance,
+    )
 
 
 def _variance_site(program: Program, site: Site, gaussians: dict[str, Site]) -> Site | None:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from bayesbandit.program.affine import Blocked
 from bayesbandit.program.counting import PAIRS, Counting, prove_counting
+from bayesbandit.program.finite import Finite, prove_finite
 from bayesbandit.program.linear import Linear, prove_linear
+from bayesbandit.program.links import Link, find_link
 from bayesbandit.program.program import Program
 from bayesbandit.program.tracing import Site
 
@@ -15,12 +17,28 @@ class Unproved:
     sentence: str
 
 
+@dataclass(frozen=True)
+class Generalised:
+    """A generalised linear model: Gaussian latents, an affine predictor and a log-concave likelihood."""
+
+    linear: Linear
+    link: Link
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.linear.sentence}, through the {self.link.name} link"
+
+
 @functools.lru_cache(maxsize=32)
-def prove(program: Program) -> Counting | Linear | Unproved:
+def prove(program: Program) -> Counting | Linear | Generalised | Finite | Unproved:
     try:
+        if all(site.data.dtype.kind != "f" for site in program.latents.values()):
+            return prove_finite(program)
         site = _plain_likelihood(program)
         if site.family == "Normal":
             return prove_linear(program, site, site.parameters["loc"])
+        if (link := find_link(site)) is not None:
+            return Generalised(prove_linear(program, site, link.predictor), link)
         if site.family in PAIRS:
             return prove_counting(program, site)
         raise Blocked(f"site {site.name!r} is {site.family}, which has no conjugate prior")

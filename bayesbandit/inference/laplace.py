@@ -1,0 +1,135 @@
+"""The Laplace approximation."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bayesbandit.contracts import Belief, Engine, Latents, Posterior, Query, Refreshing, Row
+from bayesbandit.inference.beliefs import DrawnBelief
+from bayesbandit.inference.gaussian import GaussianPosterior
+from bayesbandit.inference.glm import GLMLaplace
+from bayesbandit.inference.history import History
+from bayesbandit.inference.target import Target
+from bayesbandit.numerics import tilting
+from bayesbandit.numerics.compilation import run_once
+from bayesbandit.numerics.keys import derive
+from bayesbandit.numerics.noise import standard_normal
+from bayesbandit.numerics.padding import length_of
+from bayesbandit.program.likelihood import log_likelihood
+from bayesbandit.program.linear import Linear
+from bayesbandit.program.program import Program
+from bayesbandit.program.space import Space
+from bayesbandit.program.structure import Generalised, prove
+
+_MOST_STEPS = 200
+_FLATTEST = 0.1  # The least curvature, in units of the prior's: no direction is over 3 times as wide as the prior
+_SURPRISE = 3.0  # A row that moves the mode by this many standard deviations calls for a refit
+
+
+@dataclass(frozen=True)
+class Laplace(Engine):
+    """A Gaussian at the posterior's mode, in unconstrained coordinates, for any model with continuous latents.
+
+    It is fast, and right once the data are many. It misleads on few rows, on funnels and on several modes.
+    Each row updates it cheaply, and it is refitted whenever the rows have grown by a quarter.
+    """
+
+    def bind(self, program: Program) -> Posterior:
+        structure = prove(program)
+        if isinstance(structure, Generalised):
+            return GLMLaplace(program, structure)
+        if isinstance(structure, Linear) and structure.variance is None:
+            return GaussianPosterior(program, structure)  # Where the approximation is exact
+        return DenseLaplace(program, "Laplace()")
+
+
+class Mode(NamedTuple):
+    mean: Any
+    root: Any
+    rows: Any
+    due: Any
+    failed: Any
+
+
+class DenseLaplace(Refreshing):
+    description = "the Laplace approximation, updated by each row and refitted as rows accumulate"
+
+    def __init__(self, program: Program, engine: str) -> None:
+        self.program, self.space = program, Space(program, engine)
+        draws = run_once(lambda: self.space.prior_draws(derive(0, 0, 0), 1024))
+        low, self._start, high = np.quantile(draws, [0.159, 0.5, 0.841], axis=0)
+        self._spread = np.maximum((high - low) / 2, 1e-8)
+        # A very vague prior on a scale has its median at an absurd value, where Newton's method crawls.
+        self._start = np.where(np.abs(self._start) < 2 * self._spread, 0.0, self._start)
+
+    def init(self) -> Mode:
+        return Mode(self._start, np.diag(self._spread), 0.0, -1.0, False)
+
+    def row_density(self, x: Array, row: Row) -> Array:
+        return log_likelihood(self.program, self.space.forward(x)[0], row)
+
+    def update(self, state: Mode, row: Row) -> Mode:
+        """Laplace's method along the row's gradient: all of it, where a row reads the latents through one number."""
+        pull = jnp.nan_to_num(jax.grad(self.row_density)(state.mean, row) @ state.root)
+        unit = pull / jnp.maximum(jnp.linalg.norm(pull), 1e-300)
+        direction = state.root @ unit
+        shift, variance = tilting.mode(lambda s: self.row_density(state.mean + s * direction, row))
+        sound = jnp.isfinite(shift) & (variance > 0)
+        shift, variance = jnp.where(sound, shift, 0.0), jnp.where(sound, variance, 1.0)
+        root = state.root - (1 - jnp.sqrt(variance)) * jnp.outer(direction, unit)
+        due = jnp.where(sound & (jnp.abs(shift) < _SURPRISE), state.due, 0.0)
+        return Mode(state.mean + shift * direction, root, state.rows + 1, due, state.failed)
+
+    def update_many(self, state: Mode, rows: Row) -> Mode:
+        return state._replace(rows=state.rows + length_of(rows), due=0 * state.due)
+
+    def stale(self, state: Mode) -> Array:
+        return jnp.asarray(state.rows >= state.due)
+
+    def failed(self, state: Mode) -> Array:
+        return jnp.asarray(state.failed)
+
+    def refresh(self, key: Array, state: Mode, history: History) -> tuple[Mode, History]:
+        """Newton's method with a line search. It takes each curvature's size, so it walks down from a saddle."""
+        target = Target(self.space, history, history.counts, chunk=64)
+
+        def improve(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+            count, x, _, _ = carry
+
+            def slopes(z: Array) -> tuple[Array, tuple[Array, Array]]:
+                value, gradient = target.value_and_gradient(x + self._spread * z)
+                return self._spread * gradient, (value, self._spread * gradient)
+
+            hessian, (value, gradient) = jax.jacfwd(slopes, has_aux=True)(jnp.zeros_like(x))
+            curvatures, axes = jnp.linalg.eigh(-jnp.nan_to_num(hessian))
+            half = axes / jnp.sqrt(jnp.maximum(jnp.abs(curvatures), _FLATTEST))
+            step = self._spread * (half @ (gradient @ half))
+            step += (
+                self._spread * half[:, 0] * (curvatures[0] < -_FLATTEST) * jnp.where(gradient @ half[:, 0] < 0, -1, 1)
+            )
+
+            def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
+                return trial[0] / 2, target.value(x + trial[0] / 2 * step) - value
+
+            length, gain = lax.while_loop(
+                lambda t: ~(t[1] > 0) & (t[0] > 1e-12), shorten, (jnp.asarray(2.0), jnp.zeros(()))
+            )
+            gain = jnp.where(jnp.isfinite(value + gradient.sum()), jnp.fmax(gain, 0.0), jnp.nan)
+            # The symmetric root changes least from one fit to the next, which keeps Langevin's chains warm.
+            return count + 1, jnp.where(gain > 0, x + length * step, x), self._spread[:, None] * (half @ axes.T), gain
+
+        start = jnp.where(state.failed, self._start, state.mean)
+        first = jnp.asarray(0), start, state.root, jnp.asarray(jnp.inf)
+        _, mean, root, gain = lax.while_loop(lambda c: (c[0] < _MOST_STEPS) & (c[3] > 1e-5), improve, first)
+        root = jnp.where(jnp.isfinite(root).all(), root, state.root)
+        return Mode(mean, root, state.rows, jnp.maximum(1.25 * state.rows, 1.0), ~(gain < 1e-2)), history
+
+    def draw(self, key: Array, state: Mode) -> Latents:
+        return self.space.forward(state.mean + state.root @ standard_normal(key, state.mean.shape))[0]
+
+    def belief(self, state: Mode, query: Query) -> Belief:
+        return DrawnBelief(self.program, query, lambda key: self.draw(key, state))
