@@ -21,6 +21,9 @@ from bayesbandit.program.program import Program
 
 _EXPORTED_CHAINS = 4
 _SETTLING = 5  # After a refit, and between exported draws, the chains take this many times their usual steps
+# A chain that is thrown into a flat tail would take ages to return. In the Laplace fit's standard deviations, one
+# this far out restarts at the next refit, and one that far out at once.
+_ASTRAY, _LOST = 6.0, 20.0
 _PROBES = 8  # Chains on which a row's influence is measured
 
 
@@ -135,9 +138,12 @@ class _Posterior(Weighted, Sampled):
         z = lax.fori_loop(
             0, steps, lambda i, z: self._step(jax.random.fold_in(step_key, i), state._replace(z=z), history), state.z
         )
-        lost = ~(jnp.abs(z).max(1, keepdims=True) < 1e4)
+        lost = self._beyond(z, _LOST)
         z = jnp.where(lost, 0.0, z)
-        return state._replace(z=z, noted=history.filled, stepped=state.mode.rows, failed=lost.any()), history
+        return state._replace(z=z, noted=history.filled, stepped=state.mode.rows, failed=lost.mean() > 0.5), history
+
+    def _beyond(self, z: Array, distance: float) -> Array:
+        return ~(jnp.abs(z).max(1, keepdims=True) < distance * self._engine.temperature**0.5)
 
     def _refit(self, key: Array, state: Chains, history: History) -> Chains:
         mode, _ = self._laplace.refresh(key, state.mode, history)
@@ -147,7 +153,7 @@ class _Posterior(Weighted, Sampled):
 
         gradient = fold(add, jnp.zeros_like(mode.mean), history, history.counts, 256)
         first = standard_normal(key, state.z.shape) * self._engine.temperature**0.5
-        z = jnp.where(state.stepped < 0, first, state.z)
+        z = jnp.where((state.stepped < 0) | self._beyond(state.z, _ASTRAY), first, state.z)
         return state._replace(mode=mode, z=z, anchor=mode.mean, anchor_gradient=gradient, noted=0 * state.noted)
 
     def _note_influence(self, key: Array, state: Chains, history: History) -> History:
@@ -201,7 +207,9 @@ class _Posterior(Weighted, Sampled):
             gradients = jax.vmap(jax.grad(target.whitened(state.mode.mean, state.mode.root)))(state.z)
         # Where the target is far steeper than at its mode, a full step would overshoot without end.
         drift, reach = engine.step_size * gradients, 1 + jnp.linalg.norm(state.z, axis=1, keepdims=True)
-        drift *= jnp.minimum(1, 2 * reach / jnp.maximum(jnp.linalg.norm(drift, axis=1, keepdims=True), 1e-300))
+        drift *= jnp.minimum(
+            1, (0.5 + engine.step_size) * reach / jnp.maximum(jnp.linalg.norm(drift, axis=1, keepdims=True), 1e-300)
+        )
         return (
             state.z
             + drift

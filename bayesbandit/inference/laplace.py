@@ -27,6 +27,7 @@ from bayesbandit.program.structure import Generalised, prove
 
 _MOST_STEPS = 200
 _FLATTEST = 0.1  # The least curvature, in units of the prior's: no direction is over 3 times as wide as the prior
+_FARTHEST_FALL = 12.0  # Of a log scale below its prior's centre, past which it is taken to have no mode
 _SURPRISE = 3.0  # A row that moves the mode by this many standard deviations calls for a refit
 
 
@@ -55,6 +56,13 @@ class Mode(NamedTuple):
     failed: Any
 
 
+class _Search(NamedTuple):
+    steps: Array
+    x: Array
+    root: Array
+    gain: Array  # Of the last step, in log density
+
+
 class DenseLaplace(Refreshing):
     description = "the Laplace approximation, updated by each row and refitted as rows accumulate"
 
@@ -63,8 +71,10 @@ class DenseLaplace(Refreshing):
         draws = run_once(lambda: self.space.prior_draws(derive(0, 0, 0), 1024))
         low, self._start, high = np.quantile(draws, [0.159, 0.5, 0.841], axis=0)
         self._spread = np.maximum((high - low) / 2, 1e-8)
+        # Past a few units on a log scale, a Gaussian's draws would overflow the model.
+        self._spread = np.where(self.space.bounded, np.minimum(self._spread, 3.0), self._spread)
         # A very vague prior on a scale has its median at an absurd value, where Newton's method crawls.
-        self._start = np.where(np.abs(self._start) < 2 * self._spread, 0.0, self._start)
+        self._start = np.where(np.abs(self._start) < high - low, 0.0, self._start)
 
     def init(self) -> Mode:
         return Mode(self._start, np.diag(self._spread), 0.0, -1.0, False)
@@ -94,39 +104,57 @@ class DenseLaplace(Refreshing):
         return jnp.asarray(state.failed)
 
     def refresh(self, key: Array, state: Mode, history: History) -> tuple[Mode, History]:
-        """Newton's method with a line search. It takes each curvature's size, so it walks down from a saddle."""
+        """Where a scale can shrink for ever, as the noise's can while a regression fits every row, there is no
+        mode. The bounded latents are then held at the prior's centre and keep the prior's spread."""
         target = Target(self.space, history, history.counts, chunk=64)
 
-        def improve(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-            count, x, _, _ = carry
-
-            def slopes(z: Array) -> tuple[Array, tuple[Array, Array]]:
-                value, gradient = target.value_and_gradient(x + self._spread * z)
-                return self._spread * gradient, (value, self._spread * gradient)
-
-            hessian, (value, gradient) = jax.jacfwd(slopes, has_aux=True)(jnp.zeros_like(x))
-            curvatures, axes = jnp.linalg.eigh(-jnp.nan_to_num(hessian))
-            half = axes / jnp.sqrt(jnp.maximum(jnp.abs(curvatures), _FLATTEST))
-            step = self._spread * (half @ (gradient @ half))
-            step += (
-                self._spread * half[:, 0] * (curvatures[0] < -_FLATTEST) * jnp.where(gradient @ half[:, 0] < 0, -1, 1)
+        def search(carry: tuple[Array, _Search]) -> tuple[Array, _Search]:
+            held = (carry[0] > 0) & self.space.bounded
+            start = jnp.where((carry[0] > 0) | state.failed, self._start, state.mean)
+            first = _Search(jnp.asarray(0), start, state.root, jnp.asarray(jnp.inf))
+            return carry[0] + 1, lax.while_loop(
+                lambda at: (at.steps < _MOST_STEPS) & (at.gain > 1e-5) & ~self._ran_away(at.x),
+                lambda at: self._newton(target, held, at),
+                first,
             )
 
-            def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
-                return trial[0] / 2, target.value(x + trial[0] / 2 * step) - value
+        blank = _Search(jnp.asarray(0), state.mean, state.root, jnp.asarray(jnp.inf))
+        _, end = lax.while_loop(
+            lambda c: (c[0] == 0) | ((c[0] == 1) & (self._ran_away(c[1].x) | ~(c[1].gain < 1e-2))),
+            search,
+            (jnp.asarray(0), blank),
+        )
+        root = jnp.where(jnp.isfinite(end.root).all(), end.root, state.root)
+        return Mode(end.x, root, state.rows, jnp.maximum(1.25 * state.rows, 1.0), ~(end.gain < 1e-2)), history
 
-            length, gain = lax.while_loop(
-                lambda t: ~(t[1] > 0) & (t[0] > 1e-12), shorten, (jnp.asarray(2.0), jnp.zeros(()))
-            )
-            gain = jnp.where(jnp.isfinite(value + gradient.sum()), jnp.fmax(gain, 0.0), jnp.nan)
-            # The symmetric root changes least from one fit to the next, which keeps Langevin's chains warm.
-            return count + 1, jnp.where(gain > 0, x + length * step, x), self._spread[:, None] * (half @ axes.T), gain
+    def _ran_away(self, x: Array) -> Array:
+        return jnp.any(self.space.bounded & (self._start - x > _FARTHEST_FALL))
 
-        start = jnp.where(state.failed, self._start, state.mean)
-        first = jnp.asarray(0), start, state.root, jnp.asarray(jnp.inf)
-        _, mean, root, gain = lax.while_loop(lambda c: (c[0] < _MOST_STEPS) & (c[3] > 1e-5), improve, first)
-        root = jnp.where(jnp.isfinite(root).all(), root, state.root)
-        return Mode(mean, root, state.rows, jnp.maximum(1.25 * state.rows, 1.0), ~(gain < 1e-2)), history
+    def _newton(self, target: Target, held: Array, at: _Search) -> _Search:
+        """One step, with a line search. It takes each curvature's size, so it walks down from a saddle."""
+        scale = jnp.where(held, 0.0, self._spread)
+
+        def slopes(z: Array) -> tuple[Array, tuple[Array, Array]]:
+            value, gradient = target.value_and_gradient(at.x + scale * z)
+            return scale * gradient, (value, scale * gradient)
+
+        hessian, (value, gradient) = jax.jacfwd(slopes, has_aux=True)(jnp.zeros_like(at.x))
+        curvatures, axes = jnp.linalg.eigh(jnp.diag(held) - jnp.nan_to_num(hessian))
+        half = axes / jnp.sqrt(jnp.maximum(jnp.abs(curvatures), _FLATTEST))
+        pull = gradient @ half
+        pull = pull.at[0].add((curvatures[0] < -_FLATTEST) * jnp.where(pull[0] < 0, -1, 1))
+        step = scale * (half @ pull)
+        # A bounded latent is on a log scale, where the quadratic model holds for a short way only.
+        step /= jnp.maximum(1, jnp.abs(step * self.space.bounded).max() / 2)
+
+        def shorten(trial: tuple[Array, Array]) -> tuple[Array, Array]:
+            return trial[0] / 2, target.value(at.x + trial[0] / 2 * step) - value
+
+        length, gain = lax.while_loop(lambda t: ~(t[1] > 0) & (t[0] > 1e-9), shorten, (jnp.asarray(2.0), jnp.zeros(())))
+        gain = jnp.where(jnp.isfinite(value + gradient.sum()), jnp.fmax(gain, 0.0), jnp.nan)
+        # The symmetric root changes least from one fit to the next, which keeps Langevin's chains warm.
+        root = self._spread[:, None] * (half @ axes.T)
+        return _Search(at.steps + 1, jnp.where(gain > 0, at.x + length * step, at.x), root, gain)
 
     def draw(self, key: Array, state: Mode) -> Latents:
         return self.space.forward(state.mean + state.root @ standard_normal(key, state.mean.shape))[0]

@@ -25,6 +25,10 @@ _LOCATED = ("Normal", "LogNormal", "Laplace", "Logistic", "Gumbel", "Multivariat
 _FARTHEST = 40.0  # From 0, for a draw of a bounded latent. Gamma(0.001, 0.001) draws exact zeros.
 
 
+def _is_bounded(site: Site) -> bool:
+    return dict(site.ranges)[""] != "a finite number"
+
+
 def _can_standardise(site: Site) -> bool:
     kind = type(site.base).__name__
     return kind in _HEAVY or (kind in _LOCATED and any(node.latents for node in jax.tree.leaves(site.base)))
@@ -72,6 +76,9 @@ class Space:
         self.free = Coordinates({name: example[name].shape for name in program.latents})
         self.constrained = Coordinates({name: site.data.shape for name, site in program.latents.items()})
         self.size = self.free.size
+        self.bounded = np.concatenate(
+            [np.full(example[name].size, _is_bounded(site)) for name, site in program.latents.items()]
+        )
         # Coordinates that must choose together share a group: those of one multivariate draw.
         self._groups = np.arange(self.size)
         for name, site in program.latents.items():
@@ -105,7 +112,7 @@ class Space:
         for name, site in self.program.latents.items():
             base = self.program.evaluate(site.base, latents)
             free = biject_to(base.support).inv(latents[name])
-            if dict(site.ranges)[""] != "a finite number":
+            if _is_bounded(site):
                 free = jnp.clip(free, -_FARTHEST, _FARTHEST)
             centred[name] = free = jnp.nan_to_num(free)
             pair = _standardised(base, free, inverse=True) if _can_standardise(site) else (free, jnp.zeros(free.shape))
