@@ -98,7 +98,7 @@ def simulate(
             match = Match(env.world, entrant.step, min(batch, rounds + 1), min(delay, rounds), recorders)
             setting = Setting(np.uint64(seed_number(seed)), np.uint64(entrant.seed), env.tables, entrant.features)
             played.append(play(name, match, entrant, setting, kept, runs, size, bar(name)))
-    for (name, entrant), each in zip(entrants.items(), played, strict=True):
+    for name, each in zip(entrants, played, strict=True):
         if each.failed_runs:
             message = f"Agent {name!r} failed to reach its posterior in {each.failed_runs:,} of {runs:,} runs."
             warnings.warn(f"{message} {InferenceWarning.ADVICE}", InferenceWarning, stacklevel=3)

@@ -223,7 +223,7 @@ def test_posterior_is_proportional_to_numpyros_joint_density(name):
     )
     rows = Row(ARM, context_of(model), FEATURES, reward)
     supplied = rows._asdict() | {"n_arms": ARMS, "n_g": 3, "clicked": reward}
-    arguments = {key: supplied[key] for key in inspect.signature(model).parameters}
+    arguments = {key: supplied[key] for key in inspect.signature(model).parameters if key != "counts"}
     points = {key: points_in_support(latent, rng) for key, latent in program.latents.items()}
 
     def both():

@@ -146,7 +146,7 @@ class LinkedBelief(DrawnBelief):
 
     def value_at(self, predictors: Array) -> Array:
         def value(row: Row) -> Array:
-            given = {self._link.predictor: predictors[row.arm], **self.program.layout.given(row)}
+            given: dict[Any, Any] = {self._link.predictor: predictors[row.arm], **self.program.layout.given(row)}
             return jnp.asarray(evaluate(self.program.value_node, given), float).reshape(-1)[0]
 
         return self.query.over_arms(value)

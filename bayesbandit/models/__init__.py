@@ -2,5 +2,7 @@
 
 from bayesbandit.models.beta_bernoulli import BetaBernoulli
 from bayesbandit.models.gaussian_linear import GaussianLinear
+from bayesbandit.models.hierarchical_contextual import HierarchicalContextual
+from bayesbandit.models.logistic_glm import LogisticGLM
 
-__all__ = ["BetaBernoulli", "GaussianLinear"]
+__all__ = ["BetaBernoulli", "GaussianLinear", "HierarchicalContextual", "LogisticGLM"]

@@ -10,14 +10,15 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayesbandit.models.predictors import linear_predictor
+from bayesbandit.models.predictors import expand_levels, linear_predictor
 
 
 @dataclass(frozen=True)
 class GaussianLinear:
     """Each arm has its own `"weights"` for the context, and all share `"feature_weights"` for the features.
 
-    With neither, each arm has just a mean. `intercept` adds a weight for each arm that multiplies 1.
+    With neither, each arm has just a mean. `intercept` adds a weight for each arm that multiplies 1. A context
+    column with `levels` gets a weight for each level.
 
     The weights' prior has `prior_mean` and `prior_scale` (numbers, or arrays that broadcast to the weights).
     A `prior_covariance` `(d, d)` correlates them, and is multiplied by `prior_scale` squared. Each of the
@@ -36,7 +37,13 @@ class GaussianLinear:
     intercept: bool = False
 
     def __call__(
-        self, n_arms: int, arm: Array, context: Any = None, features: Any = None, reward: Array | None = None
+        self,
+        n_arms: int,
+        arm: Array,
+        context: Any = None,
+        features: Any = None,
+        reward: Array | None = None,
+        **counts: int,
     ) -> None:
         unit, noise = jnp.ones(()), jnp.asarray(self.noise_scale, float)
         if noise.ndim:
@@ -44,15 +51,6 @@ class GaussianLinear:
         if self.noise_prior is not None:
             unit = jnp.sqrt(numpyro.sample("variance", dist.InverseGamma(*self.noise_prior)))
             noise = noise * unit
-        mean = linear_predictor(
-            n_arms,
-            arm,
-            context,
-            features,
-            self.prior_mean,
-            self.prior_scale,
-            self.prior_covariance,
-            self.intercept,
-            unit,
-        )
+        prior = self.prior_mean, self.prior_scale, self.prior_covariance
+        mean = linear_predictor(n_arms, arm, expand_levels(context, counts), features, *prior, self.intercept, unit)
         numpyro.sample("reward", dist.Normal(mean, noise), obs=reward)

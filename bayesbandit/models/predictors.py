@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -13,6 +14,13 @@ def as_matrix(data: Any, rows: int) -> Array:
     """`(rows, d)` from an array, from a dict of columns (in their order), or with d = 0 from None."""
     columns = [] if data is None else data.values() if isinstance(data, Mapping) else [data]
     return jnp.concatenate([jnp.zeros((rows, 0)), *(jnp.reshape(x, (rows, -1)) for x in columns)], axis=1)
+
+
+def expand_levels(context: Any, counts: Mapping[str, int]) -> Any:
+    """The context with each coded column as indicators, since a code is not a quantity."""
+    if not isinstance(context, Mapping):
+        return jax.nn.one_hot(context, counts["n_context"]) if "n_context" in counts else context
+    return {name: jax.nn.one_hot(x, counts[f"n_{name}"]) if f"n_{name}" in counts else x for name, x in context.items()}
 
 
 def linear_predictor(

@@ -43,7 +43,8 @@ def mode(log_likelihood: Line) -> tuple[Array, Array]:
         return (carry[0] < 100) & (carry[4] ** 2 * carry[5] > 1e-6)
 
     zero = jnp.zeros(())
-    _, s, _, _, _, curvature = lax.while_loop(unfinished, improve, (zero, zero, zero, zero, zero + jnp.inf, zero + 1))
+    first: tuple[Array, ...] = zero, zero, zero, zero, zero + jnp.inf, zero + 1
+    _, s, _, _, _, curvature = lax.while_loop(unfinished, improve, first)
     return s, 1 / curvature
 
 
@@ -59,7 +60,7 @@ def moments(log_likelihood: Line) -> tuple[Array, Array]:
     def fall(offset: Array) -> Array:
         return top - log_likelihood(peak + offset) + (peak + offset) ** 2 / 2
 
-    def side(sign: float) -> tuple[Array, Array]:
+    def side(sign: Array) -> tuple[Array, Array]:
         reach = sign * jnp.sqrt(2 * _DROP * variance)
         for _ in range(3):  # Newton's method on logs, in which a fall that goes as a power is a straight line
             depth, slope = jax.jvp(fall, (reach,), (reach,))

@@ -80,9 +80,11 @@ def read_signature(model: Model, levels: Mapping[str, Any]) -> Signature:
     outcomes = []
     for name, parameter in inspect.signature(model).parameters.items():
         has_default = parameter.default is not parameter.empty
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        if parameter.kind is parameter.VAR_KEYWORD:  # For a model that cannot know its columns' names
+            optional.update(f"n_{column}" for column in levels)
+        elif parameter.kind is parameter.VAR_POSITIONAL:
             continue
-        if name in known:
+        elif name in known:
             (optional if has_default else required).add(name)
         elif name == "reward" or parameter.default is None:
             outcomes.append(name)
