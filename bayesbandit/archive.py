@@ -33,7 +33,11 @@ def write(
 def read(path: str | os.PathLike[str], kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with open(path, "rb") as file:
         try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            members = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            # NumPy can stop reading short of a member's checksum, where the damage is in its shape.
+            if (broken := members.zip.testzip()) is not None:  # type: ignore[union-attr]
+                raise zipfile.BadZipFile(f"{broken} fails its checksum")
+            arrays = dict(members)
             header = json.loads(arrays.pop("header").tobytes())
             found = header["kind"], int(header["version"])
         except (zipfile.BadZipFile, ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError) as error:

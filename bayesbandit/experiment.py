@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.errors import InferenceWarning, InputError, require_count
@@ -83,12 +84,9 @@ def simulate(
     batch, delay = require_count("batch", batch), require_count("delay", delay, 0)
     seed = require_count("seed", seed, 0, 2**128)
     size = None if chunk_size is None else min(require_count("chunk_size", chunk_size), runs)
-    recorders = tuple((name, isolated(recorder)) for name, recorder in (record or {}).items())
-    for name, recorder in recorders:
-        if name in ("regret", "agent", "run", "round") or not isinstance(name, str) or not callable(recorder):
-            raise InputError(
-                f"record must map new names to functions (belief, truth), but it has {name!r}: {recorder!r}."
-            )
+    if not isinstance(record, Mapping | None):
+        raise InputError(f"record must be a dict from names to functions (belief, truth), but it is {record!r}.")
+    recorders = tuple((name, _recorder(name, function)) for name, function in (record or {}).items())
 
     entrants = {name: enter(name, agent, env) for name, agent in named.items()}
     kept, played = checkpoints(rounds, runs), []
@@ -118,6 +116,22 @@ def simulate(
         "versions": _VERSIONS,
     }
     return Result(about, kept, {key: np.stack([each.records[key] for each in played]) for key in played[0].records})
+
+
+def _recorder(name: str, function: Recorder) -> Recorder:
+    if name in ("regret", "agent", "run", "round") or not isinstance(name, str) or not callable(function):
+        raise InputError(f"record must map new names to functions (belief, truth), but it has {name!r}: {function!r}.")
+
+    def record(belief: Any, truth: Any) -> Any:
+        try:
+            return jnp.asarray(isolated(function)(belief, truth), float)
+        except Exception as error:
+            raise InputError(
+                f"Recorder {name!r} must take (belief, truth) and return one array, computed with jax.numpy. "
+                f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            ) from error
+
+    return record
 
 
 @contextlib.contextmanager

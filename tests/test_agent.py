@@ -239,8 +239,10 @@ def test_features_come_from_the_table_or_the_call(fixed):
     table, by_row, rewards = rng.normal(size=(3, 2)), rng.normal(size=(4, 3, 2)), rng.normal(size=12)
     agent = bb.Agent(shared, 3, features=table if fixed else None)
     passed = None if fixed else table
-    varied, same, one = agent.choose_many(features=by_row), agent.choose_many(n=4, features=passed), agent.choose(
-        features=passed
+    varied, same, one = (
+        agent.choose_many(features=by_row),
+        agent.choose_many(n=4, features=passed),
+        agent.choose(features=passed),
     )
     agent.observe(varied, rewards[:4])
     agent.observe(same, rewards[4:8])

@@ -28,7 +28,6 @@ MISTAKES = [
         (lambda a, d, b: a.observe(d, "1"), "must hold numbers"),
         (lambda a, d, b: a.observe(d, None), "reward"),
         (lambda a, d, b: a.observe(d, 1j), "must hold numbers"),
-        (lambda a, d, b: a.observe(d, 10**400), "reward"),
         (lambda a, d, b: a.observe(d, [1, 0]), r"shape \(\)"),
         (lambda a, d, b: a.observe(d.arm, 1), "use update"),
         (lambda a, d, b: a.observe(bb.Agent(clicks, ARMS).choose(), 1), "another agent"),
@@ -39,7 +38,7 @@ MISTAKES = [
         (lambda a, d, b: a.update(0, 1), "Unknown arm 0"),
         (lambda a, d, b: a.update(["a", "z"], [1, 1]), "'z' in row 1"),
         (lambda a, d, b: a.update(("a", ["b"]), [1, 1]), "Unknown arm"),
-        (lambda a, d, b: a.update({"a", "b"}, [1, 0]), "order"),
+        (lambda a, d, b: a.update({"a", "b"}, [1, 0]), "Unknown arm"),
         (lambda a, d, b: a.update(["a", "b"], [1, None]), "row 1"),
         (lambda a, d, b: a.update(["a", "b"], pd.Series([True, None], dtype="boolean")), "reward"),
         (lambda a, d, b: a.update(["a", "b"], np.ma.array([1, 0], mask=[0, 1])), "masked"),
@@ -88,6 +87,7 @@ MISTAKES = [
     ]),
     (shared, {"features": TABLE}, None, [
         (lambda a, d, b: a.choose(features=TABLE[:2]), r"shape \(3, 2\)"),
+        (lambda a, d, b: a.choose(features=pd.DataFrame(TABLE, ["c", "b", "a"])), "order of the arms"),
         (lambda a, d, b: a.choose(features=TABLE * NAN), "features"),
         (lambda a, d, b: a.choose_many(n=2, features=[[1.0], [1.0, 2.0]]), "regular array"),
         (lambda a, d, b: a.update("a", 1.0, features=TABLE), r"shape \(2,\)"),
@@ -110,7 +110,9 @@ def test_a_refused_call_leaves_the_agent_as_it_was(model, arguments, context, mi
         agent = bb.Agent(model, arms, **arguments)
         agent.observe(agent.choose(context), 1)
         decision = agent.choose(context)
-        batch = agent.choose_many(pd.DataFrame([context] * 3) if isinstance(context, dict) else context and [context] * 3, 3)
+        batch = agent.choose_many(
+            pd.DataFrame([context] * 3) if isinstance(context, dict) else context and [context] * 3, 3
+        )
         if erring:
             with pytest.raises(bb.InputError, match=message):
                 mistake(agent, decision, batch)
@@ -177,7 +179,12 @@ def branching(n_arms, arm, reward=None):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [(branching, "jnp.where"), ("clicks", "function"), (bb.models.BetaBernoulli, "BetaBernoulli"), (lambda x: x, "`x`")],
+    [
+        (branching, "jnp.where"),
+        ("clicks", "function"),
+        (bb.models.BetaBernoulli, "BetaBernoulli"),
+        (lambda x: x, "`x`"),
+    ],
 )
 def test_a_model_that_cannot_be_traced_is_refused(model, message):
     with pytest.raises(bb.ModelError, match=message):

@@ -78,7 +78,7 @@ def test_greedy_plays_the_best_mean_and_uniform_any_arm():
     assert taught(Uniform()).probabilities(available=[0, 2]).tolist() == [0.5, 0, 0.5]
 
 
-@pytest.mark.parametrize(("quantile", "level", "best"), [(None, 1 - 1 / 13, 0), (0.99, 0.99, 1)])
+@pytest.mark.parametrize(("quantile", "level", "best"), [(None, 1 - 1 / 13, 1), (0.9, 0.9, 0)])
 def test_bayes_ucb_plays_the_best_quantile(quantile, level, best):
     assert stats.beta([7, 2, 1], [4, 2, 2]).ppf(level).argmax() == best
     assert taught(bb.BayesUCB(quantile)).probabilities()[best] == 1
@@ -86,6 +86,8 @@ def test_bayes_ucb_plays_the_best_quantile(quantile, level, best):
 
 def test_bayes_ucb_raises_its_level_with_every_reward():
     agent = taught(bb.BayesUCB())
+    agent.update(0, 1)
+    assert agent.probabilities().tolist() == [1, 0, 0]
     agent.update([2] * 300, [0] * 300)
     assert agent.probabilities().tolist() == [0, 1, 0]
 

@@ -10,6 +10,7 @@ from bayesbandit.experiments.environment import Environment
 from bayesbandit.experiments.worlds import ModelWorld
 from bayesbandit.inference.history import History, empty
 from bayesbandit.live.agent import Binding, LiveAgent
+from bayesbandit.live.inputs import TEXT
 from bayesbandit.live.refreshing import RefreshingLearner
 from bayesbandit.program.graph import Source
 from bayesbandit.program.layout import Layout, in_words
@@ -57,13 +58,20 @@ def enter(name: str, agent: Any, environment: Environment) -> Entrant:
 
 def _require_fit(name: str, layout: Layout, example: dict[Source, np.ndarray], environment: Environment) -> None:
     for field in layout.by_kind["context"] + layout.by_kind["features"]:
-        given = example.get(field.source)
-        if given is None or given.shape[1:] != field.shape or (field.dtype.kind != "f" and np.any(given % 1)):
+        given = None if example.get(field.source) is TEXT else example.get(field.source)
+        if (
+            given is None
+            or given.shape[1:] != field.shape
+            or (field.dtype.kind != "f" and np.any(np.floor(given) < given))
+        ):
             found = "none" if given is None else f"{given.dtype} of shape {given.shape[1:]}"
             raise InputError(
                 f"Agent {name!r} reads {in_words(field.source)} as {field.dtype} of shape {field.shape}, "
                 f"but the environment gives {found}."
             )
+        if not (finite := np.isfinite(given)).all():
+            row = np.argwhere(~finite)[0, 0]
+            raise InputError(f"The environment's {in_words(field.source)} holds {given[~finite][0]} in row {row}.")
     world = environment.world
     paid = world.program.layout.by_kind["reward"] if isinstance(world, ModelWorld) else []
     wanted, offered = ([field.source.name for field in side] for side in (layout.by_kind["reward"], paid))

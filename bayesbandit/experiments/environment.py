@@ -10,17 +10,17 @@ import numpy as np
 from bayesbandit.errors import InputError, ModelError
 from bayesbandit.experiments.streams import context_stream, context_table, feature_stream
 from bayesbandit.experiments.worlds import Labelled, LabelledWorld, ModelWorld, Tables, World
-from bayesbandit.live.inputs import as_numbers, read_levels
+from bayesbandit.live.inputs import as_numbers, example_of, program_for, read_levels
 from bayesbandit.live.labels import Labels, as_list
 from bayesbandit.numerics.compilation import in_float64, run_once
 from bayesbandit.numerics.keys import derive
 from bayesbandit.program.graph import Source
 from bayesbandit.program.program import Program
-from bayesbandit.program.reading import model_name, read_program
+from bayesbandit.program.reading import model_name
 from bayesbandit.program.tracing import Model
-from bayesbandit.step import validity_of
 
 _EXAMPLE_ROWS = 16
+_MOST_CLASSES = 2000  # The default reward table has the square of this many entries
 
 
 class Environment:
@@ -52,7 +52,7 @@ class Environment:
     ) -> None:
         self.name, self.arms, self.levels = model_name(model), Labels("arm", arms), read_levels(levels)
         contexts, context_rows = context_stream(context, self.levels)
-        feature_source, feature_table = feature_stream(features)
+        feature_source, feature_table = feature_stream(features, self.arms)
 
         def examples() -> Any:
             keys, first = jax.random.split(derive(0, 0, 0), _EXAMPLE_ROWS), jnp.asarray(0)
@@ -64,7 +64,11 @@ class Environment:
             return drawn, feature_source.draw(keys[0], first, feature_table)
 
         drawn, some_features = (None, None) if context is None and features is None else run_once(examples)
-        self._keep_example(drawn if context_rows is None else context_rows, context)
+        if isinstance(drawn, dict) and isinstance(context, Mapping):
+            drawn = {name: drawn[name] for name in context}  # JAX's own dicts lose the order of the columns
+        self.example = (
+            example_of(drawn, None, {}, True) if context_rows is None else example_of(context, None, self.levels, True)
+        )
         if some_features is not None:
             if some_features.shape[:1] != (len(self.arms),):
                 raise InputError(
@@ -72,17 +76,12 @@ class Environment:
                     f"but has the shape {some_features.shape}."
                 )
             self.example[Source("features")] = some_features
-        program = read_program(model, len(self.arms), self.example, {k: len(v) for k, v in self.levels.items()})
-        validity_of(program)
+        program = program_for(model, len(self.arms), self.example, self.levels)
         self.world = ModelWorld(program, contexts, feature_source)
-        self.tables = Tables(context_rows, feature_table, _fixed_parameters(program, parameters or {}))
+        self.tables = Tables(
+            context_rows, feature_table, _fixed_parameters(program, {} if parameters is None else parameters)
+        )
         self.features_are_fixed = feature_table is not None
-
-    def _keep_example(self, contexts: Any, given: Any) -> None:
-        """Columns keep the order in which they were given, which JAX's own dicts lose."""
-        columns = contexts if isinstance(contexts, dict) else {} if contexts is None else {None: contexts}
-        order = [name for name in given if name in columns] if isinstance(given, Mapping) else list(columns)
-        self.example = {Source("context", name): columns[name] for name in order}
 
     @classmethod
     @in_float64
@@ -104,8 +103,10 @@ class Environment:
         labels = as_list(labels)
         if rewards is None:
             names = sorted(set(labels), key=lambda label: (str(type(label)), label))
-            if any(name != name for name in names):
-                raise InputError("A label is NaN. Drop the rows that have none.")
+            if any(name is None or (isinstance(name, float) and name != name) for name in names):
+                raise InputError("A label is missing. Drop the rows that have none.")
+            if len(names) > _MOST_CLASSES:
+                raise InputError(f"labels must be classes, at most {_MOST_CLASSES:,}, but {len(names):,} differ.")
             rewards = {label: {arm: float(arm == label) for arm in names} for label in names}
         if not isinstance(rewards, Mapping) or not rewards or not all(isinstance(x, Mapping) for x in rewards.values()):
             raise InputError("rewards must be a dict of dicts, {label: {arm: reward}}, that is not empty.")
@@ -115,7 +116,7 @@ class Environment:
         table = context_table(contexts, self.levels)
         if (rows := len(jax.tree.leaves(table)[0])) != len(labels):
             raise InputError(f"There are {rows:,} contexts but {len(labels):,} labels.")
-        self._keep_example(table, contexts)
+        self.example = example_of(contexts, None, self.levels, True)
         self.world = LabelledWorld()
         self.tables = Labelled(table, Labels("label", rewards).encode(labels), _reward_table(rewards, self.arms))
         return self
@@ -137,6 +138,8 @@ def _reward_table(rewards: Mapping[Any, Mapping[Any, Any]], arms: Labels) -> np.
 
 
 def _fixed_parameters(program: Program, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    if not isinstance(parameters, Mapping):
+        raise InputError(f"parameters must be a dict from the sites {list(program.latents)} to their values.")
     fixed = {}
     for name, value in parameters.items():
         if name not in program.latents:

@@ -91,9 +91,11 @@ class Numbers:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         header, arrays = archive.read(path, "result", _FORMAT)
-        return cls(
-            header["about"], arrays["rounds"], {name: arrays[f"record_{i}"] for i, name in enumerate(header["records"])}
-        )
+        try:
+            records = {name: arrays[f"record_{i}"] for i, name in enumerate(header["records"])}
+            return cls(header["about"], arrays["rounds"], records)
+        except KeyError as error:
+            raise InputError(f"{path} is damaged: it lacks {error}.") from error
 
     def __repr__(self) -> str:
         about = self.about

@@ -11,7 +11,8 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from bayesbandit.errors import InputError
-from bayesbandit.live.inputs import Levels, as_numbers, example_of
+from bayesbandit.live.inputs import TEXT, Levels, example_of, feature_table
+from bayesbandit.live.labels import Labels
 from bayesbandit.numerics.keys import as_threefry, derive
 from bayesbandit.program.graph import Source, digest, evaluate, flatten
 from bayesbandit.program.isolation import isolated
@@ -43,17 +44,18 @@ def context_stream(context: Any, levels: Levels) -> tuple[Stream, Any]:
     return Stream("rows", True, lambda key, t, table: resample(key, table)), context_table(context, levels)
 
 
-def feature_stream(features: Any) -> tuple[Stream, Any]:
+def feature_stream(features: Any, arms: Labels) -> tuple[Stream, Any]:
     if features is None:
         return NOTHING, None
     if _is_random(features):
         return _traced("features", features, each_round=not isinstance(features, Distribution)), None
-    return Stream("table", False, lambda key, t, table: table), as_numbers(features, "features").astype(float)
+    return Stream("table", False, lambda key, t, table: table), feature_table(features, arms)
 
 
 def context_table(rows: Any, levels: Levels) -> Any:
     """An array or a dict of columns, with labels as codes."""
-    columns = {source.name: np.array(batch) for source, batch in example_of(rows, None, levels, True).items()}
+    example = example_of(rows, None, levels, True)
+    columns = {source.name: np.array(batch) for source, batch in example.items() if batch is not TEXT}
     if len({len(column) for column in columns.values()}) != 1:
         lengths = {name: len(column) for name, column in columns.items()}
         raise InputError(f"The context needs numeric columns of one length (labels need levels=), but has {lengths}.")

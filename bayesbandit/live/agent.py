@@ -1,7 +1,8 @@
 """The live agent: labels, checks and keys around the pure step."""
 
+import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -9,7 +10,16 @@ from bayesbandit.contracts import Engine, Policy
 from bayesbandit.errors import InputError, require_count
 from bayesbandit.inference.selection import default_engine
 from bayesbandit.live.decisions import Decision, Decisions
-from bayesbandit.live.inputs import Levels, Reader, as_columns, as_numbers, example_of, read_levels
+from bayesbandit.live.inputs import (
+    Levels,
+    Reader,
+    as_columns,
+    as_numbers,
+    example_of,
+    feature_table,
+    program_for,
+    read_levels,
+)
 from bayesbandit.live.kernels import Question
 from bayesbandit.live.labels import Labels
 from bayesbandit.live.learner import Learner
@@ -18,10 +28,10 @@ from bayesbandit.numerics.compilation import in_float64
 from bayesbandit.numerics.keys import seed_number
 from bayesbandit.policies.thompson import ThompsonSampling
 from bayesbandit.program.graph import Source
-from bayesbandit.program.reading import model_name, read_program
+from bayesbandit.program.reading import model_name
 from bayesbandit.program.structure import Unproved, prove
 from bayesbandit.program.tracing import Model, read_signature
-from bayesbandit.step import Step, validity_of
+from bayesbandit.step import Step
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,13 +44,12 @@ class Binding:
 
     @in_float64
     def __init__(self, agent: "LiveAgent", example: Mapping[Source, np.ndarray], levels: Levels) -> None:
-        counts = {column: len(labels) for column, labels in levels.items()}
-        program = read_program(agent.model, len(agent._arms), example, counts)
-        validity_of(program)
+        program = program_for(agent.model, len(agent._arms), example, levels)
         engine, self.reason = default_engine(program) if agent._engine is None else (agent._engine, "as requested")
         self.learner = new_learner(Step(program, engine, agent.policy), agent._seed)
         self.reader = Reader(program.layout, agent._arms, levels)
-        self._arms = (program.n_arms,)
+        self._arms, self._labels = (program.n_arms,), agent._arms
+        self._absent = set(agent._awaited) - {source.kind for source in example}
         self._feature_fields = program.layout.by_kind["features"]
         self._reads_context = bool(program.layout.by_kind["context"])
         self.table = None
@@ -50,13 +59,22 @@ class Binding:
         if not self._reads_context and not self._feature_fields:
             self._plain = self.question(None, None, None)
 
+    def refuse_new_inputs(self, context: Any, features: Any) -> None:
+        """A model that was read without an optional input would ignore it from then on."""
+        for kind, value in (("context", context), ("features", features)):
+            if value is not None and kind in self._absent:
+                raise InputError(f"This agent's first call had no {kind}, which fixed its model. Make a new agent.")
+
     def question(self, context: Any, features: Any, available: Any, rows: int | None = None) -> Question:
+        if self._absent:
+            self.refuse_new_inputs(context, features)
         if self._plain is not None and available is None:
             return self._plain
         lead = () if rows is None else (rows,)
         if features is None and self.table is not None:
             features = self.table
         else:
+            self._labels.require_order("features", getattr(features, "index", None))
             per_row = lead and any(np.ndim(features) > len(field.shape) + 1 for field in self._feature_fields)
             features = self.reader.part("features", features, (lead if per_row else ()) + self._arms)
         context = self.reader.part("context", context, lead if self._reads_context else ())
@@ -81,7 +99,7 @@ class LiveAgent:
             _require_instance("inference", inference, Engine, "bb.Conjugate()")
         self.model, self.policy, self._engine = model, policy, inference
         self._arms, self._levels, self._seed = Labels("arm", arms), read_levels(levels), seed_number(seed)
-        self._features = None if features is None else _feature_table(features, len(self._arms))
+        self._features = None if features is None else feature_table(features, self._arms)
         self._signature = read_signature(model, self._levels)
         self._awaited = [
             kind for kind in ("context", "features")[: 2 if features is None else 1] if self._signature.names(kind)
@@ -142,6 +160,8 @@ class LiveAgent:
 
         `features` may also be `(n, arms, d)`, and `available` a mask `(n, arms)`.
         """
+        if isinstance(features, list | tuple):
+            features = as_numbers(features, "features")
         rows = require_count("n", _count_rows(contexts, features, available) if n is None else n, 1, MOST_DECISIONS)
         binding = self._binding or self._bind(contexts, features[0] if np.ndim(features) > 2 else features, True)
         question, learner = binding.question(contexts, features, available, rows), binding.learner
@@ -165,6 +185,8 @@ class LiveAgent:
             self._observed[decision.id] = True
             return
         ids, positions, (context, features, _) = decision.id, decision._position, decision._question
+        if not len(ids) and not np.size(reward):
+            return
         unique, counts = np.unique(ids, return_counts=True)
         if len(repeated := unique[counts + np.frombuffer(self._observed, np.uint8)[unique] > 1]):
             raise InputError(f"Decision {repeated[0]} was already observed.")
@@ -187,6 +209,7 @@ class LiveAgent:
             return
         many = bool(positions.ndim)
         binding = self._binding or self._bind(context, features if many or features is None else [features], many)
+        binding.refuse_new_inputs(context, features)
         reader = binding.reader
         if features is None and binding.table is not None:
             played = binding.table[positions]
@@ -216,18 +239,20 @@ class LiveAgent:
         table = pd.DataFrame({"count": counts, **columns}, pd.Index(self._arms.values, name="arm", tupleize_cols=False))
         return table[["count", "value", "lower", "upper", "p_best", "expected_loss"]]
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy learns on its own, and shares what never changes: labels, the model and compiled code."""
+        constant = [self.model, self._arms, self._levels]
+        if self._binding is not None:
+            learner = self._binding.learner
+            constant += [self._binding.reader, learner.step, learner.kernels, learner.layout]
+        memo.update({id(part): part for part in constant})
+        twin = copy.copy(self)
+        twin.__dict__ = copy.deepcopy(self.__dict__, memo)
+        return twin
+
     def __repr__(self) -> str:
         rows = 0 if self._binding is None else self._binding.learner.count
         return f"Agent({model_name(self.model)}, arms={len(self._arms)}, policy={self.policy!r}, rows={rows:,})"
-
-
-def _feature_table(features: Any, n_arms: int) -> np.ndarray:
-    table = as_numbers(features, "features").astype(float)
-    if table.shape[:1] != (n_arms,):
-        raise InputError(f"features must have a row for each of {n_arms} arms, but it has the shape {table.shape}.")
-    if not np.isfinite(table).all():
-        raise InputError("features must be finite, without NaN.")
-    return table
 
 
 def _require_instance(name: str, value: Any, kind: type, example: str) -> None:

@@ -48,7 +48,7 @@ class Decisions:
     ) -> None:
         self.arm, self.id, self._position, self._question = arm, id, position, question
         self._learner, self._moment = learner, moment
-        self._probability: np.ndarray | None = None
+        self._probability: np.ndarray | None = None if len(id) else np.zeros(0)
 
     @property
     def probability(self) -> np.ndarray:

@@ -9,9 +9,14 @@ from bayesbandit.errors import InputError
 from bayesbandit.live.labels import Labels, as_list
 from bayesbandit.program.graph import Source
 from bayesbandit.program.layout import Field, Layout, in_words
+from bayesbandit.program.program import Program
+from bayesbandit.program.reading import read_program
+from bayesbandit.program.tracing import Model
+from bayesbandit.step import validity_of
 
 Levels = Mapping[str, Labels]
 
+TEXT = np.zeros(1)  # Stands, by identity, for an example's column that holds no numbers and has no levels
 _SCALARS = (float, int, np.bool_, np.integer, np.floating)
 
 
@@ -40,6 +45,8 @@ def as_columns(table: Any, single: bool = False) -> Mapping[Any, Any] | None:
 
 def as_numbers(value: Any, what: str) -> np.ndarray:
     """An array of booleans, integers or floats. Text is refused, even where it spells a number."""
+    if np.ma.is_masked(value):
+        raise InputError(f"{what} has masked or missing entries. Drop those rows.")
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O" and not any(isinstance(item, str) for item in array.flat):
@@ -53,6 +60,16 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     return array
 
 
+def feature_table(features: Any, arms: Labels) -> np.ndarray:
+    arms.require_order("features", getattr(features, "index", None))
+    table = as_numbers(features, "features").astype(float)
+    if table.shape[:1] != (len(arms),):
+        raise InputError(f"features must have a row for each of {len(arms)} arms, but it has the shape {table.shape}.")
+    if not np.isfinite(table).all():
+        raise InputError("features must be finite, without NaN.")
+    return table
+
+
 def _encoded(source: Source, value: Any, levels: Levels) -> np.ndarray:
     labels = levels.get(source.name or source.kind) if source.kind == "context" else None
     return as_numbers(value, in_words(source)) if labels is None else labels.encode(value)
@@ -64,15 +81,32 @@ def example_of(context: Any, features: Any, levels: Levels, many: bool) -> dict[
     columns = as_columns(context, not many)
     for name, value in ({} if context is None else {None: context} if columns is None else columns).items():
         source = Source("context", name)
-        # A column of text that has no levels is left out, since the model need not read it.
-        if name is None or name in levels or np.asarray(value).dtype.kind in "biuf":
+        try:
             example[source] = _encoded(source, value, levels)[() if many else None]
+        except InputError:
+            if name is None or name in levels:
+                raise
+            example[source] = TEXT  # No mistake yet, since the model need not read this column
     if features is not None:
         example[Source("features")] = as_numbers(features, "features")
     for source, batch in example.items():
         if not batch.ndim or not len(batch):
             raise InputError(f"{in_words(source)} must have a first axis of rows, but its shape is {batch.shape}.")
     return example
+
+
+def program_for(model: Model, n_arms: int, example: Mapping[Source, np.ndarray], levels: Levels) -> Program:
+    """The model, read on the example's numeric columns."""
+    counts = {column: len(labels) for column, labels in levels.items()}
+    numeric = {source: batch for source, batch in example.items() if batch is not TEXT}
+    if len(numeric) < len(example):
+        # A model that takes whichever columns it is given would drop the text in silence.
+        for field in read_program(model, n_arms, example, counts).layout.by_kind["context"]:
+            if example[field.source] is TEXT:
+                raise InputError(f"{in_words(field.source)} must hold numbers. Labels need levels=.")
+    program = read_program(model, n_arms, numeric, counts)
+    validity_of(program)
+    return program
 
 
 class Reader:
@@ -82,14 +116,21 @@ class Reader:
         self.layout, self._arms, self._levels = layout, arms, levels
         self._one_outcome = len(layout.by_kind["reward"]) == 1
         self._everything = np.ones(len(arms), bool)
+        # The shape of one row of each kind that is a single array of floats, and so needs no closer look.
+        self._float_shapes = {
+            kind: fields[0].shape
+            for kind, fields in layout.by_kind.items()
+            if len(fields) == 1 and fields[0].source.name is None and fields[0].dtype.kind == "f"
+        }
 
     def part(self, kind: str, value: Any, lead: tuple[int, ...]) -> np.ndarray:
         """One member of `Row` as `(*lead, its width)`."""
         fields = self.layout.by_kind[kind]
         if not fields:
             return np.empty((*lead, 0))
-        if type(value) is np.ndarray and fields[0].source.name is None:
-            return self._field(fields[0], value, lead)
+        if type(value) is np.ndarray and value.dtype.kind == "f" and kind in self._float_shapes:  # noqa: SIM102
+            if value.shape == lead + self._float_shapes[kind] and value.size:
+                return value.astype(float).reshape(*lead, -1)
         if value is None:
             raise InputError(f"The model reads `{kind}`, but none was given.")
         columns = as_columns(value, not lead) if kind != "features" else None
@@ -129,10 +170,11 @@ class Reader:
         """A mask `(arms,)`, or `(rows, arms)` where one was given."""
         if available is None:
             return self._everything
-        given = [available] if available in self._arms or isinstance(available, str | int) else available
+        given = [available] if available in self._arms or np.isscalar(available) else available
         is_mask = getattr(given, "dtype", None) == np.bool_ or getattr(given, "ndim", 1) > 1
         given = given if is_mask else as_list(given)
         if is_mask or (given and all(isinstance(x, bool | np.bool_ | list | np.ndarray) for x in given)):
+            self._arms.require_order("`available`", getattr(given, "columns", getattr(given, "index", None)))
             mask = as_numbers(given, "available")
             if mask.shape not in ((len(self._arms),), (rows, len(self._arms))) or not np.isin(mask, (0, 1)).all():
                 raise InputError(

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, KeysView, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,18 @@ MOST_LABELS = 10_000_000
 
 def as_list(values: Any) -> list[Any]:
     """Python objects from a list, an array or a data frame's column."""
-    return list(values) if isinstance(values, list | tuple | Set | range) else np.asarray(values).tolist()
+    return list(values) if isinstance(values, list | tuple | Set | range) else np.asarray(values, object).tolist()
 
 
 class Labels:
     def __init__(self, noun: str, labels: Any) -> None:
         """`labels` is a count (for 0, 1, ...) or the labels in order. `noun` names one of them in errors."""
         self._noun = noun
-        if isinstance(labels, str | Set) or not isinstance(labels, Iterable) or getattr(labels, "ndim", 1) == 0:
+        if (
+            isinstance(labels, str | set | frozenset)
+            or not isinstance(labels, Iterable)
+            or getattr(labels, "ndim", 1) == 0
+        ):
             labels = range(require_count(f"The number of {noun}s (or else an ordered list)", labels, 1, MOST_LABELS))
         self.values = as_list(list(labels) if isinstance(labels, Mapping) or not hasattr(labels, "shape") else labels)
         try:
@@ -31,6 +35,8 @@ class Labels:
         if not self.values or len(self.position) < len(self.values):
             repeated = [label for label, count in Counter(self.values).items() if count > 1]
             raise InputError(f"The {noun} {repeated[0]!r} is listed twice." if repeated else f"No {noun} is listed.")
+        if any(isinstance(label, float) and label != label for label in self.values):
+            raise InputError(f"NaN cannot be the label of any {noun}, since it equals nothing.")
         kinds = set(map(type, self.values))
         plain = len(kinds) == 1 and kinds <= {int, float, str, bool}
         self.array = np.array(self.values) if plain else np.fromiter(self.values, object)
@@ -39,13 +45,25 @@ class Labels:
         return len(self.values)
 
     def __contains__(self, label: Any) -> bool:
-        return label.__hash__ is not None and label in self.position
+        try:
+            return label in self.position
+        except TypeError:
+            return False
+
+    def require_order(self, what: str, index: Any) -> None:
+        """Tables are read by position, so refuse a pandas `index` that lists these labels in another order."""
+        names = index.tolist() if hasattr(index, "tolist") else self.values
+        if names != self.values and names != list(range(len(names))) and set(names) == set(self.values):
+            raise InputError(
+                f"{what} must follow the order of the {self._noun}s, {reprlib.repr(self.values)}, "
+                f"but its order is {reprlib.repr(names)}."
+            )
 
     def encode(self, labels: Any) -> np.ndarray:
         """Positions, in the shape of `labels`."""
         if labels in self:
             return np.asarray(self.position[labels])
-        given = labels if isinstance(labels, list | tuple | Set) else np.asarray(labels)
+        given = labels if isinstance(labels, list | tuple | KeysView) else np.asarray(labels, object)
         flat = as_list(given.ravel() if isinstance(given, np.ndarray) else given)
         try:
             positions = np.fromiter(map(self.position.__getitem__, flat), np.int64, len(flat))

@@ -1,6 +1,7 @@
 """Bayes-UCB (Kaufmann, Cappé and Garivier, 2012)."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +22,7 @@ class BayesUCB(IndexPolicy):
     quantile: float | None = None
 
     def __post_init__(self) -> None:
-        if self.quantile is not None and not 0 < self.quantile < 1:
+        if self.quantile is not None and not (isinstance(self.quantile, Real) and 0.0 < float(self.quantile) < 1):
             raise InputError(f"quantile must lie strictly between 0 and 1, but it is {self.quantile!r}.")
 
     def init(self, n_arms: int) -> State:

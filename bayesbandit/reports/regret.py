@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from bayesbandit.experiments.results import Numbers, standard_error
 
 if TYPE_CHECKING:
@@ -14,9 +16,10 @@ _DASHES = ("-", "--", "-.", ":")
 
 def draw_regret(result: Numbers, axes: "Axes") -> None:
     regret, lines = result.regret, []
-    rounds = regret["round"].values
+    rounds = np.r_[0, regret["round"].values]
     for i, runs in enumerate(regret.values):
-        mean, margin, colour = runs.mean(0), 1.96 * standard_error(runs), _COLOURS[i % len(_COLOURS)]
+        mean, margin = np.r_[0, runs.mean(0)], np.r_[0, 1.96 * standard_error(runs)]
+        colour = _COLOURS[i % len(_COLOURS)]
         lines += axes.plot(rounds, mean, color=colour, linestyle=_DASHES[i % len(_DASHES)])
         axes.fill_between(rounds, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
     # Passing the labels keeps those that start with "_", and without math a "$" stays a dollar sign.
