@@ -267,7 +267,7 @@ def _require_instance(name: str, value: Any, kind: type, example: str) -> None:
 def _count_rows(contexts: Any, features: Any, available: Any) -> int:
     columns = as_columns(contexts)
     first: Any = contexts if columns is None else next(iter(columns.values()), None)
-    if hasattr(first, "__len__") and getattr(first, "ndim", 1):
+    if hasattr(first, "__len__") and getattr(first, "ndim", None) != 0:
         return len(first)
     if np.ndim(features) > 2:
         return len(features)
