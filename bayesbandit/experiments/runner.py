@@ -68,7 +68,7 @@ def play(
     kernels = compile_match(match)
     setting, knowledge, history = jax.device_put((setting, entrant.knowledge, entrant.history))
     start = functools.partial(kernels.start, setting, knowledge, history and with_room(history, int(kept[-1])))
-    size = chunk_size or _chunk_size(match, jax.eval_shape(start, np.arange(1)), runs)
+    size = chunk_size or _chunk_size(match, kernels.start.eval_shape(*start.args, np.arange(1)), runs)
     # A call of no rounds compiles everything on this thread, and shows the shapes of the records.
     idle = np.zeros(_STOPS_PER_CALL + 1, int)
     _, blank = kernels.advance(setting, start(np.arange(size)), idle, 0)
