@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bayesbandit.inference.nuts import NUTS
     from bayesbandit.inference.propagation import ExpectationPropagation
     from bayesbandit.inference.smc import SequentialMonteCarlo
-    from bayesbandit.policies import BayesUCB, ThompsonSampling
+    from bayesbandit.policies import BayesUCB, InformationDirectedSampling, ThompsonSampling
 
 # Names load on first use, so that the command line answers without waiting for JAX.
 _HOMES = {
@@ -25,6 +25,7 @@ _HOMES = {
     "Environment": "experiments.environment",
     "ExpectationPropagation": "inference.propagation",
     "InferenceWarning": "errors",
+    "InformationDirectedSampling": "policies",
     "InputError": "errors",
     "Langevin": "inference.langevin",
     "Laplace": "inference.laplace",
@@ -44,6 +45,7 @@ __all__ = [
     "Environment",
     "ExpectationPropagation",
     "InferenceWarning",
+    "InformationDirectedSampling",
     "InputError",
     "Langevin",
     "Laplace",

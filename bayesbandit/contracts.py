@@ -45,11 +45,62 @@ class Query(NamedTuple):
         return jax.vmap(lambda arm, features: function(Row(arm, self.context, features)))(arms, self.features)
 
 
+class Predictions(NamedTuple):
+    """Weighted joint points of a posterior, as each arm's value and the first two moments of its reward."""
+
+    weights: Array  # (points,), summing to 1
+    values: Array  # (arms, points)
+    means: Array  # (arms, points)
+    noise: Array  # (arms,): the reward's variance given a point, averaged over the points
+
+
+class Atoms(ABC):
+    """Weighted joint points of a posterior, with all that each says about one query's arms."""
+
+    query: Query
+    weights: Array  # (points,), summing to 1
+
+    @abstractmethod
+    def values(self) -> Array:
+        """`(arms, points)`."""
+
+    @abstractmethod
+    def predictions(self) -> Predictions: ...
+
+    @abstractmethod
+    def over_outcomes(self, key: Array, function: Callable[[Array], Any]) -> Any:
+        """For each arm, the mean over its next outcome of `function` of the weights that the outcome would leave."""
+
+    @abstractmethod
+    def over_contexts(self, contexts: Columns, function: Callable[["Atoms"], Any]) -> Any:
+        """`function` of the same points in the query's context and then in each row of `contexts`, stacked."""
+
+
+class Marginals(NamedTuple):
+    """Independent arms, whose values are one increasing function of a coordinate t. Each array is `(arms,)`.
+
+    In t, an arm's density is log-concave with the slope `(mean - value) / spread` in its logarithm.
+    """
+
+    log_density: Callable[[Array], Array]  # From (points,) to (arms, points)
+    centre: Array  # In t, like the next three
+    scale: Array  # Of the density's finest detail
+    lower: Array  # All but about a millionth of the mass lies between these two
+    upper: Array
+    mean: Array
+    spread: Array
+    reward_sd: Array  # Of the next reward, whose mean is the value
+    binary: bool = False  # Whether rewards are 0 or 1
+
+
 class Belief(ABC):
     """The posterior over the values of one query's arms. Only what a policy asks for is computed.
 
     `mean`, `sd` and `quantile` come from a fixed set of joint draws, unless the engine has closed forms.
     """
+
+    finite = False  # Whether the atoms are the whole posterior, and not draws from it
+    mean_suffices = False  # Whether a value is the mean of a reward that tells of little else
 
     def __init__(self, query: Query) -> None:
         self.query = query
@@ -76,6 +127,22 @@ class Belief(ABC):
     def quantile(self, level: ArrayLike) -> Array:
         """Each arm's quantile at one `level`."""
         return jnp.quantile(self.sample(), level, axis=0)
+
+    @abstractmethod
+    def atoms(self, key: Array, n: int) -> Atoms:
+        """The posterior's own points where it has them, else `n` draws."""
+
+    def predictions(self, key: Array, n: int) -> Predictions:
+        """Less than `atoms` gives, which some engines can draw for less."""
+        return self.atoms(key, n).predictions()
+
+    def marginals(self) -> Marginals | None:
+        """Each arm's density, where the arms are proved independent."""
+        return None
+
+    def parameter_information(self) -> Array | None:
+        """The mutual information of each arm's next reward with the latents, where it has a closed form."""
+        return None
 
 
 class Posterior(ABC):

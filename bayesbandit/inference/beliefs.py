@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandit.contracts import Belief, Latents, Query
+from bayesbandit.contracts import Atoms, Belief, Latents, Query
+from bayesbandit.inference.atoms import LatentAtoms
 from bayesbandit.numerics.keys import derive
+from bayesbandit.program.outcomes import mean_suffices
 from bayesbandit.program.program import Program
 
 STATISTIC_DRAWS = 2048
@@ -21,6 +23,7 @@ class DrawnBelief(Belief):
         super().__init__(query)
         self.program = program
         self.draw_latents = draw_latents
+        self.mean_suffices = mean_suffices(program)
 
     def draw(self, key: Array) -> Array:
         return self.program.values(self.draw_latents(key), self.query)
@@ -29,13 +32,20 @@ class DrawnBelief(Belief):
         # The key is fixed so that a statistic is a function of the posterior, as an index policy assumes.
         return jax.lax.map(self.draw, jax.random.split(derive(0, 0, 0), STATISTIC_DRAWS), batch_size=256)
 
+    def atoms(self, key: Array, n: int) -> Atoms:
+        points = jax.vmap(self.draw_latents)(jax.random.split(key, n))
+        return LatentAtoms(self.program, self.query, points, jnp.full(n, 1 / n))
+
 
 class WeightedBelief(DrawnBelief):
     """A belief from finitely many points with weights. Its statistics are exact for those points."""
 
-    def __init__(self, program: Program, query: Query, points: Latents, log_weights: Array) -> None:
+    def __init__(self, program: Program, query: Query, points: Latents, log_weights: Array, finite: bool) -> None:
         super().__init__(program, query, lambda key: draw_point(key, points, log_weights))
-        self.points, self.weights = points, jax.nn.softmax(log_weights)
+        self.points, self.weights, self.finite = points, jax.nn.softmax(log_weights), finite
+
+    def atoms(self, key: Array, n: int) -> Atoms:
+        return LatentAtoms(self.program, self.query, self.points, self.weights)
 
     @property
     def _values(self) -> Array:

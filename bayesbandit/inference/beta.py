@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import digamma
 
-from bayesbandit.contracts import Query, Row
-from bayesbandit.inference.counts import CountBelief, CountPosterior
+from bayesbandit.contracts import Marginals, Query, Row
+from bayesbandit.inference.counts import CountBelief, CountPosterior, span
 from bayesbandit.numerics.noise import dirichlet
-from bayesbandit.numerics.quantiles import beta_quantile
+from bayesbandit.numerics.quantiles import beta_quantile, log_beta
 from bayesbandit.program.cells import Design
 
 
@@ -23,6 +25,29 @@ class BetaBelief(CountBelief):
 
     def quantile(self, level: Any) -> Array:
         return self.value_at(beta_quantile(self.latent_level(level), *self.parameters))
+
+    def marginals(self) -> Marginals | None:
+        """In logits. Those order the arms only if all have the same number of trials."""
+        total = self.site.parameters.get("total_count")
+        if not self.independent or (total is not None and total.reads("arm", "features")):
+            return None
+        (a, b), trials = self.parameters, self.weights[0]
+        constant = log_beta(a, b)
+
+        def log_density(t: Array) -> Array:
+            return a[:, None] * t - (a + b)[:, None] * jax.nn.softplus(t) - constant[:, None]
+
+        place = span(jnp.log((a + 0.5) / (b + 0.5)), jnp.sqrt(1 / (a + 0.5) + 1 / (b + 0.5)), a, b)
+        reward_sd = jnp.sqrt(trials * a * b * (a + b + trials) / (a + b + 1)) / (a + b)
+        return Marginals(log_density, *place, self.mean(), trials / (a + b), reward_sd, binary=total is None)
+
+    def parameter_information(self) -> Array | None:
+        if "total_count" in self.site.parameters or self.program.records_value:
+            return None
+        a, b = self.parameters
+        counts = jnp.stack([a, b, a + b])
+        excess = counts * (digamma(counts + 1) - jnp.log(counts))
+        return jnp.maximum(excess[0] + excess[1] - excess[2], 0) / (a + b)
 
 
 class BetaPosterior(CountPosterior):

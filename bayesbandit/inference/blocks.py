@@ -113,3 +113,21 @@ class Projection:
         else:
             own = (self._loading * block_noise(key, self.blocks, self._loading.shape[-1])).sum(-1)
         return values + arm_scales * own
+
+    def draws(self, key: Array, n: int) -> Array:
+        """`n` joint draws, `(arms, n)`. Each has its mirror image among them, so their mean is exact."""
+        half, rest = jnp.arange((n + 1) // 2), self._rest
+
+        def noise(ids: Array) -> Array:
+            return normal(words(key, ids[..., None] * len(half) + half))
+
+        spread = jnp.zeros((len(self.blocks), len(half)))
+        if self._gaussian.shared is not None:
+            loading, rest = project(self._gaussian.shared, rest)
+            spread += loading @ noise(-1 - jnp.arange(loading.shape[-1]))
+        size = self._loading.shape[-1]
+        if size and self._apart:
+            spread += jnp.linalg.norm(self._loading, axis=-1)[:, None] * noise(self.blocks)
+        elif size:
+            spread += jnp.einsum("ai,ain->an", self._loading, noise(self.blocks[:, None] * size + jnp.arange(size)))
+        return rest + jnp.concatenate([spread, -spread], 1)[:, :n]

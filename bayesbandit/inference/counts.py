@@ -1,6 +1,7 @@
 """What the exact posteriors that are tables of counts have in common."""
 
 from abc import abstractmethod
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -53,12 +54,18 @@ class CountPosterior(Posterior):
     def affine_belief(self, state: Array, query: Query, value: Design) -> Belief: ...
 
 
+def span(centre: Array, scale: Array, left: Any, right: Any) -> tuple[Array, Array, Array, Array]:
+    """Where a density in logs or logits lies, for `Marginals`, given the rates at which its two tails decay."""
+    return centre, scale, centre - 5 * scale - 12 / left, centre + 5 * scale + 12 / right
+
+
 class CountBelief(DrawnBelief):
     """Each arm's value is `weights · latents + offset`, for the latents of one entry."""
 
     def __init__(self, posterior: CountPosterior, state: Array, query: Query, value: Design) -> None:
         super().__init__(posterior.program, query, lambda key: posterior.draw(key, state))
-        self._posterior = posterior
+        self._posterior, self.site = posterior, posterior.structure.site
+        self.independent = value.arms_apart and not self.program.records_value
         self._entries, design = query.over_arms(value)
         self.weights, self.offset = design.T[:-1], design.T[-1]
         self.parameters = value.pick(state.T, self._entries).T  # (parameters, arms)

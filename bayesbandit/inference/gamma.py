@@ -4,9 +4,10 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import gammaln
 
-from bayesbandit.contracts import Belief, Query, Row
-from bayesbandit.inference.counts import CountBelief, CountPosterior
+from bayesbandit.contracts import Belief, Marginals, Query, Row
+from bayesbandit.inference.counts import CountBelief, CountPosterior, span
 from bayesbandit.numerics.noise import gamma, log_gamma
 from bayesbandit.numerics.quantiles import gamma_quantile
 from bayesbandit.program.cells import Design
@@ -24,6 +25,20 @@ class GammaBelief(CountBelief):
     def quantile(self, level: Any) -> Array:
         shape, rate = self.parameters
         return self.value_at(gamma_quantile(self.latent_level(level), shape) / rate)
+
+    def marginals(self) -> Marginals | None:
+        """In the logarithm of a Poisson mean."""
+        if not self.independent:
+            return None
+        shape, rate = self.parameters
+        unit = jnp.maximum(self.weights[0], 1e-100) / rate  # An exposure may be 0
+        constant = gammaln(shape) + shape * jnp.log(unit)
+
+        def log_density(t: Array) -> Array:
+            return shape[:, None] * t - jnp.exp(t) / unit[:, None] - constant[:, None]
+
+        place = span(jnp.log((shape + 0.5) * unit), (shape + 0.5) ** -0.5, shape, jnp.inf)
+        return Marginals(log_density, *place, shape * unit, unit, jnp.sqrt(shape * unit * (1 + unit)))
 
 
 class WaitingBelief(CountBelief):

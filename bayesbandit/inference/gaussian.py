@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 
-from bayesbandit.contracts import Belief, Latents, Posterior, Query, Row
+from bayesbandit.contracts import Belief, Latents, Marginals, Posterior, Predictions, Query, Row
 from bayesbandit.inference import blocks
 from bayesbandit.inference.beliefs import DrawnBelief
 from bayesbandit.numerics.compilation import compiled
@@ -52,9 +52,12 @@ class GaussianPosterior(Posterior):
     def _equation(self, row: Row) -> tuple[Array, Array]:
         """The row as "this block's design, times the latents, is standard normal noise"."""
         block, design = self.structure.predictor(row)
+        return block, blocks.less(design, row.reward) / self.noise_scale(row)
+
+    def noise_scale(self, row: Row) -> Array:
+        """The noise's standard deviation, where any unknown variance is 1."""
         units = dict.fromkeys(self.program.latents, 1.0)
-        scale = self.program.number(self.structure.site.parameters["scale"], units, row)
-        return block, blocks.less(design, row.reward) / scale
+        return self.program.number(self.structure.site.parameters["scale"], units, row)
 
     def _absorb(self, state: GaussianState, block: Array, design: Array, rows: Any) -> GaussianState:
         gaussian, surprise = blocks.condition(state.gaussian, block, design, jnp.ones(()))
@@ -113,6 +116,10 @@ class GaussianBelief(DrawnBelief):
     def __init__(self, posterior: GaussianPosterior, state: GaussianState, query: Query, value: Design) -> None:
         super().__init__(posterior.program, query, lambda key: posterior.draw(key, state))
         self.projection = blocks.Projection(state.gaussian, value, query)
+        self._noise_scale = posterior.noise_scale
+        # Whether each reward is its arm's value plus noise of a known size
+        self._plain = state.variances is None and not self.program.records_value
+        self._independent = value.arms_apart and state.gaussian.shared is None
 
     def draw(self, key: Array) -> Array:
         return self.projection.draw(key)
@@ -126,6 +133,33 @@ class GaussianBelief(DrawnBelief):
     def quantile(self, level: Any) -> Array:
         mean, sd = self.projection.moments()
         return mean + sd * ndtri(level)
+
+    def _noise(self) -> Array:
+        return self.query.over_arms(self._noise_scale) ** 2
+
+    def predictions(self, key: Array, n: int) -> Predictions:
+        if not self._plain:
+            return super().predictions(key, n)
+        values = self.projection.draws(key, n)
+        return Predictions(jnp.full(n, 1 / n), values, values, self._noise())
+
+    def marginals(self) -> Marginals | None:
+        if not (self._plain and self._independent):
+            return None
+        mean, sd = self.projection.moments()
+        # A value that is known, as where the context is 0, has no density. A narrow one stands in for it.
+        widest = jnp.where(self.available, sd, 0).max()
+        sd = jnp.maximum(sd, 1e-6 * widest + 1e-12 * jnp.abs(mean) + 1e-100)
+        constant = jnp.log(sd * np.sqrt(2 * np.pi))
+
+        def log_density(t: Array) -> Array:
+            return -(((t - mean[:, None]) * (np.sqrt(0.5) / sd)[:, None]) ** 2) - constant[:, None]
+
+        reach = 5.5 * sd
+        return Marginals(log_density, mean, sd, mean - reach, mean + reach, mean, sd**2, jnp.sqrt(sd**2 + self._noise()))
+
+    def parameter_information(self) -> Array | None:
+        return jnp.log1p(self.sd() ** 2 / self._noise()) / 2 if self._plain else None
 
 
 class StudentBelief(GaussianBelief):

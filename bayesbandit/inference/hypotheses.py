@@ -18,6 +18,8 @@ _IMPOSSIBLE = -1e4  # For one row. Should rows rule out every hypothesis, those 
 class HypothesisPosterior(Weighted):
     """The state is each hypothesis's log weight."""
 
+    finite = True
+
     def __init__(self, program: Program, structure: Finite) -> None:
         self.program, self.structure = program, structure
         self.description = "exact weights on every joint value"

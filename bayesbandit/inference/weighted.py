@@ -14,6 +14,7 @@ from bayesbandit.program.program import Program
 
 class Weighted(Posterior):
     program: Program
+    finite = False  # Whether the points are all that the latents can be
 
     @abstractmethod
     def points(self, state: State) -> tuple[Latents, Array]:
@@ -24,7 +25,7 @@ class Weighted(Posterior):
         return log_weights + or_impossible(jax.vmap(lambda point: log_likelihood(self.program, point, row))(latents))
 
     def belief(self, state: State, query: Query) -> Belief:
-        return WeightedBelief(self.program, query, *self.points(state))
+        return WeightedBelief(self.program, query, *self.points(state), self.finite)
 
     def draw(self, key: Array, state: State) -> Latents:
         return draw_point(key, *self.points(state))

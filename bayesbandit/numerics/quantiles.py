@@ -52,11 +52,11 @@ def _logit_quantile(below: Array, above: Array, a: ArrayLike, b: ArrayLike) -> A
 @elementwise
 def _solve(tail: Array, z: Array, a: Array, b: Array) -> Array:
     """The logit with mass `tail` below it: at most a half, with normal score `z`."""
-    log_beta = _log_beta(a, b)
+    normaliser = log_beta(a, b)
 
     def refine(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         logit, active, steps = state
-        log_tail, slope, bend = _log_lower_tail(logit, a, b, log_beta)
+        log_tail, slope, bend = _log_lower_tail(logit, a, b, normaliser)
         newton = (jnp.log(tail) - log_tail) / slope
         # Follow an exponential with this slope and bend: far out, a log tail is either that or a line.
         change = jnp.maximum(bend * newton, -0.9)
@@ -69,7 +69,7 @@ def _solve(tail: Array, z: Array, a: Array, b: Array) -> Array:
     # Near the centre of a large shape the fraction is slow, but the expansion is already within 1e-9.
     active = (jnp.minimum(a, b) < 500 * (1 + z**2)) & (tail > 0)
     # The density lies under exp(a logit) / B and exp(-b logit) / B, and small shapes come close to that.
-    start = jnp.clip(start, (jnp.log(tail * a) + log_beta) / a, -(jnp.log((1 - tail) * b) + log_beta) / b)
+    start = jnp.clip(start, (jnp.log(tail * a) + normaliser) / a, -(jnp.log((1 - tail) * b) + normaliser) / b)
     logit, _, _ = lax.while_loop(lambda state: state[1].any() & (state[2] < _MOST_STEPS), refine, (start, active, 0))
     return logit
 
@@ -83,10 +83,10 @@ def _cornish_fisher(z: Array, a: Array, b: Array) -> Array:
     return jnp.log(a / b) + jnp.sqrt(variance) * odd - even
 
 
-def _log_lower_tail(logit: Array, a: Array, b: Array, log_beta: Array) -> tuple[Array, Array, Array]:
+def _log_lower_tail(logit: Array, a: Array, b: Array, normaliser: Array) -> tuple[Array, Array, Array]:
     """The log of the mass below `logit`, its slope, and its second derivative over its first."""
     x, y = nn.sigmoid(logit), nn.sigmoid(-logit)
-    log_density = a * jnp.minimum(logit, 0) - b * jnp.maximum(logit, 0) - log_beta
+    log_density = a * jnp.minimum(logit, 0) - b * jnp.maximum(logit, 0) - normaliser
     log_density -= (a + b) * jnp.log1p(jnp.exp(-jnp.abs(logit)))
     direct = x * (b + 3) < y * (a + 3)  # The fraction is quick only up to a little past the mean.
     ratio = _density_over_tail(*(jnp.where(direct, u, v) for u, v in [(x, y), (y, x), (a, b), (b, a)]))
@@ -109,7 +109,7 @@ def _density_over_tail(x: Array, y: Array, a: Array, b: Array) -> Array:
     return lax.fori_loop(0, _FRACTION_TERMS, prepend, jnp.full_like(x, 1e30), unroll=2)
 
 
-def _log_beta(a: Array, b: Array) -> Array:
+def log_beta(a: Array, b: Array) -> Array:
     """Log B(a, b) by Stirling's series at shapes raised by 8. JAX's `betaln` is too coarse to invert."""
 
     def remainder(shape: Array) -> Array:

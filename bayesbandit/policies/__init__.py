@@ -3,7 +3,8 @@
 from bayesbandit.contracts import Belief, IndexPolicy, Policy, Row
 from bayesbandit.policies.bayes_ucb import BayesUCB
 from bayesbandit.policies.greedy import Greedy
+from bayesbandit.policies.ids.policy import InformationDirectedSampling
 from bayesbandit.policies.thompson import ThompsonSampling
 from bayesbandit.policies.uniform import Uniform
 
-__all__ = ["BayesUCB", "Belief", "Greedy", "IndexPolicy", "Policy", "Row", "ThompsonSampling", "Uniform"]
+__all__ = ["BayesUCB", "Belief", "Greedy", "IndexPolicy", "InformationDirectedSampling", "Policy", "Row", "ThompsonSampling", "Uniform"]

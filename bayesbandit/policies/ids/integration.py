@@ -1,0 +1,74 @@
+"""Regret and gain by integration over independent arms (Russo and Van Roy, 2018), on a grid that follows them."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from bayesbandit.contracts import Marginals
+from bayesbandit.policies.ids.measures import Assessment, divergence
+
+_FEW_ARMS, _POINTS, _POINTS_FOR_MANY = 32, 64, 192  # The best of many arms has the sharper distribution
+_ROUNDING = 1e-5  # Of a float32 sum of masses
+
+
+def _grid(marginals: Marginals, available: Array, count: int) -> tuple[Array, Array, Array]:
+    """Points, the length of each one's cell in a unit, and that unit.
+
+    No arm can be best below the highest lower bound. Any arm with mass far above that is wide, since its own
+    bound is lower. So cells may grow with the distance from that arm's centre, and one grid resolves all scales.
+    """
+    anchor = jnp.where(available, marginals.lower, -jnp.inf).argmax()
+    centre, unit, lower = marginals.centre[anchor], 3 * marginals.scale[anchor], marginals.lower[anchor]
+    upper = jnp.where(available, jnp.maximum(marginals.upper, centre + 2 * marginals.scale), -jnp.inf).max()
+    first, last = jnp.arcsinh(((jnp.stack([lower, upper]) - centre) / unit).astype(jnp.float32))
+    step = (last - first) / (count - 1)
+    growth = jnp.exp(first + step * np.arange(count, dtype=np.float32))
+    return centre + unit * ((growth - 1 / growth) / 2), step * (growth + 1 / growth) / 2, unit
+
+
+@functools.cache
+def _running_integral(count: int) -> np.ndarray:
+    """The matrix that takes cells' masses to the integral up to each point, with an error of the fourth order."""
+    inner = np.array([-1, 13, 13, -1]) / 24
+    steps = np.zeros((count, count))
+    for i in range(2, count - 1):
+        steps[i - 2 : i + 2, i] = inner
+    steps[:4, 1] = steps[:-5:-1, -1] = np.array([9, 19, -5, 1]) / 24
+    return steps.cumsum(1).astype(np.float32)
+
+
+def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessment:
+    """The gain is from the variance of conditional means, or is the `mutual` information of a binary reward."""
+    count = _POINTS if len(available) <= _FEW_ARMS else _POINTS_FOR_MANY
+    points, lengths, unit = _grid(marginals, available, count)
+    # The logarithm needs float64 at large counts. What follows does not.
+    density = jnp.exp((marginals.log_density(points) + jnp.log(unit)).astype(jnp.float32))
+    masses = jnp.where(available[:, None], density * lengths, 0)
+    running = masses @ _running_integral(count)
+    inside = running[:, -1:]
+    below = jnp.where(inside < 1 - _ROUNDING, 1 - inside, 0)
+    cdf = jnp.maximum(below + running, 1e-12) / (below + inside)
+    hazard = masses / jnp.maximum(below + running, 1e-12)
+    wins = hazard * cdf.prod(0)
+    p_best = jnp.maximum(wins.sum(1), 1e-30)
+
+    # By parts, the covariance of a's value with "b is best" is -spread[a] times the density of their tie for best.
+    own = np.eye(len(available), dtype=bool)
+    ties = jnp.where(own, 0, wins @ (hazard / lengths).T)
+    contested, slope = ties.sum(1), marginals.spread / unit
+    sd = jnp.maximum(marginals.reward_sd, 1e-150)
+    # How far a's mean reward moves, in its standard deviations, on learning that b is best
+    shifts = jnp.where(own, contested[:, None], -ties) / p_best * (slope / sd).astype(jnp.float32)[:, None]
+    if mutual:
+        mean, rest = marginals.mean[:, None], 1 - marginals.mean[:, None]
+        up, down, mean, rest = (x.astype(jnp.float32) for x in (rest / sd[:, None], mean / sd[:, None], mean, rest))
+        gain = ((mean * divergence(shifts * up) + rest * divergence(-shifts * down)) * p_best).sum(1)
+    else:
+        gain = (shifts * p_best * shifts).sum(1) / 2
+
+    gaps = jnp.where(available, marginals.mean, -jnp.inf).max() - marginals.mean
+    least = jnp.maximum(jnp.where(available, slope * contested - p_best * gaps, 0).sum(), 0)
+    p_best = jnp.where(available, p_best, 0).astype(float)
+    return Assessment(least + gaps, gain.astype(float), p_best / p_best.sum())
