@@ -46,7 +46,10 @@ class Query(NamedTuple):
 
 
 class Predictions(NamedTuple):
-    """Weighted joint points of a posterior, as each arm's value and the first two moments of its reward."""
+    """Weighted joint points of a posterior, as each arm's value and the first two moments of its reward.
+
+    Values, and means, may all be shifted by one number, which lets them be float32.
+    """
 
     weights: Array  # (points,), summing to 1
     values: Array  # (arms, points)

@@ -114,20 +114,21 @@ class Projection:
             own = (self._loading * block_noise(key, self.blocks, self._loading.shape[-1])).sum(-1)
         return values + arm_scales * own
 
-    def draws(self, key: Array, n: int) -> Array:
-        """`n` joint draws, `(arms, n)`. Each has its mirror image among them, so their mean is exact."""
-        half, rest = jnp.arange((n + 1) // 2), self._rest
+    def deviations(self, key: Array, n: int) -> Array:
+        """`n` joint draws less their mean, `(arms, n)` in float32. They come in pairs that mirror each other."""
+        pairs = (n + 1) // 2
 
         def noise(ids: Array) -> Array:
-            return normal(words(key, ids[..., None] * len(half) + half))
+            half = normal(words(key, ids[..., None] * pairs + jnp.arange(pairs))).astype(jnp.float32)
+            return jnp.concatenate([half, -half], -1)[..., :n]
 
-        spread = jnp.zeros((len(self.blocks), len(half)))
+        result, own = jnp.zeros((len(self.blocks), n), jnp.float32), self._loading.astype(jnp.float32)
         if self._gaussian.shared is not None:
-            loading, rest = project(self._gaussian.shared, rest)
-            spread += loading @ noise(-1 - jnp.arange(loading.shape[-1]))
-        size = self._loading.shape[-1]
-        if size and self._apart:
-            spread += jnp.linalg.norm(self._loading, axis=-1)[:, None] * noise(self.blocks)
-        elif size:
-            spread += jnp.einsum("ai,ain->an", self._loading, noise(self.blocks[:, None] * size + jnp.arange(size)))
-        return rest + jnp.concatenate([spread, -spread], 1)[:, :n]
+            loading = project(self._gaussian.shared, self._rest)[0].astype(jnp.float32)
+            result += loading @ noise(-1 - jnp.arange(loading.shape[-1]))
+        if self._gaussian.local is None:
+            return result
+        if self._apart:
+            return result + jnp.linalg.norm(own, axis=-1)[:, None] * noise(self.blocks)
+        size = own.shape[-1]
+        return result + jnp.einsum("ai,ain->an", own, noise(self.blocks[:, None] * size + jnp.arange(size)))

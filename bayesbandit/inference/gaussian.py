@@ -140,8 +140,10 @@ class GaussianBelief(DrawnBelief):
     def predictions(self, key: Array, n: int) -> Predictions:
         if not self._plain:
             return super().predictions(key, n)
-        values = self.projection.draws(key, n)
-        return Predictions(jnp.full(n, 1 / n), values, values, self._noise())
+        mean = self.mean()
+        gaps = (jnp.where(self.available, mean, -jnp.inf).max() - mean).astype(jnp.float32)
+        values = self.projection.deviations(key, n) - gaps[:, None]
+        return Predictions(jnp.full(n, 1 / n, jnp.float32), values, values, self._noise())
 
     def marginals(self) -> Marginals | None:
         if not (self._plain and self._independent):

@@ -15,9 +15,9 @@ _FEW_CLASSES = 64  # Up to here a product with their indicators is faster than a
 
 def best_arms(values: Array, available: Array) -> Array:
     """For each point, the first of the available arms with the highest value. Two passes beat XLA's `argmax`."""
-    offered = jnp.where(available[:, None], values, -jnp.inf)
-    arms = jnp.arange(len(values), dtype=jnp.int32)[:, None]
-    return jnp.where(offered == offered.max(0), arms, len(values) - 1).min(0)
+    top = jnp.where(available[:, None], values, -jnp.inf).max(0)
+    arms = jnp.where(available, jnp.arange(len(values)), len(values) - 1).astype(jnp.float32)[:, None]
+    return jnp.where(values == top, arms, len(values) - 1).min(0).astype(jnp.int32)
 
 
 def _by_class(terms: Array, classes: Array, count: int) -> Array:
@@ -31,9 +31,9 @@ def variance_gains(predictions: Predictions, classes: Array, count: int) -> Gain
     """The variance of a reward's conditional mean over twice the reward's own: a weak signal's mutual information."""
     weights, _, means, noise = predictions
     deviations = means - (means @ weights)[:, None]
-    variance = (weights * deviations**2).sum(1)
+    variance = deviations**2 @ weights
     masses, sums = _by_class(weights, classes, count), _by_class(weights * deviations, classes, count)
-    explained = jnp.where(masses > 0, sums**2 / masses, 0).sum(1)
+    explained = sums**2 @ jnp.where(masses > 0, 1 / masses, 0)
     total = 2 * jnp.maximum(variance + noise, 1e-300)
     return explained / total, variance / total
 
@@ -54,13 +54,15 @@ def mutual_gains(key: Array, atoms: Atoms, classes: Array, count: int) -> Gains:
 
 
 def weigh(weights: Array, values: Array, available: Array, gains: Gains, finite: bool) -> Assessment:
-    regret = (weights * (jnp.where(available[:, None], values, -jnp.inf).max(0) - values)).sum(1)
-    p_best = _by_class(weights, best_arms(values, available), len(available))
+    best, means = best_arms(values, available), (values @ weights).astype(float)
+    p_best, leader = _by_class(weights, best, len(available)).astype(float), jnp.where(available, means, -jnp.inf).argmax()
+    # By way of the leader, whose regret is exactly 0 where it always wins
+    regret = (values[best, jnp.arange(len(best))] - values[leader]) @ weights + (means[leader] - means)
     if finite:
         return Assessment(regret, gains[0], p_best)
     risk, share = jax.lax.cond(
         (p_best > 0).sum() == 1,
-        lambda: _unseen_upset(weights, values, available, p_best.argmax()),
+        lambda: _unseen_upset(weights, values, available, leader),
         lambda: (jnp.zeros(()), jnp.zeros(len(values))),
     )
     return Assessment(regret + risk, gains[0] + share * gains[1], p_best)
@@ -85,6 +87,7 @@ def _unseen_upset(weights: Array, values: Array, available: Array, leader: Array
 
     That is the leader's regret, and the share of each arm's information that bears on the lead.
     """
+    weights, values = weights.astype(float), values.astype(float)
     means = values @ weights
     deviations = values - means[:, None]
     leads = deviations[leader] - deviations
