@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bayesbandit import models, policies
+    from bayesbandit import bounds, models, policies
     from bayesbandit.agent import Agent
     from bayesbandit.errors import InferenceWarning, InputError, ModelError
     from bayesbandit.experiment import Result, simulate
@@ -53,6 +53,7 @@ __all__ = [
     "Result",
     "SequentialMonteCarlo",
     "ThompsonSampling",
+    "bounds",
     "models",
     "policies",
     "simulate",

@@ -1,12 +1,14 @@
 """The public agent: the live driver, with the diagnostics that sit above it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bayesbandit.diagnostics.export import to_datatree
 from bayesbandit.errors import InputError, require_count
 from bayesbandit.live.agent import LiveAgent
+from bayesbandit.policies import InformationDirectedSampling
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 
@@ -31,3 +33,14 @@ class Agent(LiveAgent):
         if binding is None:
             raise InputError(f"The latents' shapes depend on the {self._awaited[0]}. Call choose or update first.")
         return to_datatree(binding.learner, require_count("draws", draws, 1, 10_000_000))
+
+    def information(self, context: Any = None, features: Any = None, available: Any = None) -> "pd.DataFrame":
+        """What information-directed sampling's next decision rests on. By arm: its expected `regret`, information
+        `gain`, their `ratio`, its probability of being best (`p_best`) and the `probability` of playing it."""
+        import pandas as pd
+
+        if not isinstance(self.policy, InformationDirectedSampling):
+            raise InputError(f"information needs policy=bb.InformationDirectedSampling(), not {self.policy!r}.")
+        _, columns = self._look("information", context, features, available)
+        table = pd.DataFrame(columns, pd.Index(self.arms, name="arm", tupleize_cols=False))
+        return table[["regret", "gain", "ratio", "p_best", "probability"]]

@@ -93,7 +93,9 @@ class Marginals(NamedTuple):
     mean: Array
     spread: Array
     reward_sd: Array  # Of the next reward, whose mean is the value
-    binary: bool = False  # Whether rewards are 0 or 1
+    # From points to the chances of each arm's next rewards, (arms, rewards), and to what each would add to the
+    # arm's distribution function, (arms, rewards, points). None where that has no closed form.
+    updates: Callable[[Array], tuple[Array, Array]] | None = None
 
 
 class Belief(ABC):

@@ -5,16 +5,18 @@ import importlib.metadata
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from bayesbandit.bounds import Bound
 from bayesbandit.errors import InferenceWarning, InputError, require_count
 from bayesbandit.experiments.entrants import enter
 from bayesbandit.experiments.environment import Environment
 from bayesbandit.experiments.match import Match, Recorder, Setting
+from bayesbandit.experiments.measures import Measures
 from bayesbandit.experiments.results import Numbers
 from bayesbandit.experiments.runner import checkpoints, play
 from bayesbandit.live.agent import LiveAgent
@@ -34,16 +36,24 @@ _VERSIONS = {name: importlib.metadata.version(name) for name in ("bayesbandit", 
 class Result(Numbers):
     """What `simulate` returns. `about` holds the settings, times and versions."""
 
-    def plot(self, path: str | os.PathLike[str] | None = None, ax: "Axes | None" = None) -> "Figure":
-        """Mean regret against rounds with 95% bands, on `ax` or a new figure, and saved where `path` is given."""
+    def plot(
+        self, path: str | os.PathLike[str] | None = None, ax: "Axes | None" = None, bounds: Iterable[Bound] | Bound = ()
+    ) -> "Figure":
+        """Mean regret against rounds with 95% bands, on `ax` or a new figure, and saved where `path` is given.
+
+        `bounds`, from `bb.bounds`, are drawn over it.
+        """
         from matplotlib import figure, pyplot
 
+        curves = list(bounds) if isinstance(bounds, Iterable) else [bounds]
+        if not all(isinstance(curve, Bound) for curve in curves):
+            raise InputError(f"bounds must come from bb.bounds, such as bb.bounds.finite_arms(10), not {bounds!r}.")
         if ax is None:
             # Only a figure that is to be shown goes through pyplot, which keeps it alive.
             create: Any = pyplot.figure if path is None else figure.Figure
             ax = create(figsize=(7, 4.2), layout="constrained").add_subplot()
         assert ax is not None
-        draw_regret(self, ax)
+        draw_regret(self, ax, curves)
         drawn: Any = ax.get_figure(root=True)
         if path is not None:
             drawn.savefig(path, dpi=150)
@@ -59,7 +69,7 @@ def simulate(
     seed: int = 0,
     batch: int = 1,
     delay: int = 0,
-    record: Mapping[str, Recorder] | None = None,
+    record: Sequence[str] | Mapping[str, Recorder | str] | None = None,
     *,
     progress: bool | None = None,
     chunk_size: int | None = None,
@@ -70,8 +80,9 @@ def simulate(
         agents: by name. Each starts every run from a copy of its present state, and is left unchanged.
         batch: the agent learns once in this many rounds.
         delay: a reward arrives this many rounds after its decision.
-        record: by name, JAX functions `(belief, truth)` of the agent's belief about the next round and of
-            `truth.values` and `truth.parameters`. They are evaluated wherever regret is kept.
+        record: names of built-in measures, such as "simple_regret". Or a dict from new names to those, or to JAX
+            functions `(belief, truth)` of the agent's belief about the next round and of `truth.values` and
+            `truth.parameters`. All are kept wherever regret is.
         progress: whether to show a bar; by default, only in a terminal.
         chunk_size: runs played together. It affects speed and memory, not results.
     """
@@ -84,16 +95,14 @@ def simulate(
     batch, delay = require_count("batch", batch), require_count("delay", delay, 0)
     seed = require_count("seed", seed, 0, 2**128)
     size = None if chunk_size is None else min(require_count("chunk_size", chunk_size), runs)
-    if not isinstance(record, Mapping | None):
-        raise InputError(f"record must be a dict from names to functions (belief, truth), but it is {record!r}.")
-    recorders = tuple((name, _recorder(name, function)) for name, function in (record or {}).items())
+    recorders, measures = _read_record(record)
 
     entrants = {name: enter(name, agent, env) for name, agent in named.items()}
     kept, played = checkpoints(rounds, runs), []
     with _progress_bars(sys.stderr.isatty() if progress is None else progress, rounds * runs) as bar:
         for name, entrant in entrants.items():
             # A batch or a delay that outlasts the run teaches nothing, however long it is.
-            match = Match(env.world, entrant.step, min(batch, rounds + 1), min(delay, rounds), recorders)
+            match = Match(env.world, entrant.step, min(batch, rounds + 1), min(delay, rounds), recorders, measures)
             setting = Setting(np.uint64(seed_number(seed)), np.uint64(entrant.seed), env.tables, entrant.features)
             played.append(play(name, match, entrant, setting, kept, runs, size, bar(name)))
     for name, each in zip(entrants, played, strict=True):
@@ -118,10 +127,21 @@ def simulate(
     return Result(about, kept, {key: np.stack([each.records[key] for each in played]) for key in played[0].records})
 
 
-def _recorder(name: str, function: Recorder) -> Recorder:
-    if name in ("regret", "agent", "run", "round") or not isinstance(name, str) or not callable(function):
-        raise InputError(f"record must map new names to functions (belief, truth), but it has {name!r}: {function!r}.")
+def _read_record(record: Any) -> tuple[tuple[tuple[str, Recorder], ...], Measures]:
+    record = {} if record is None else [record] if isinstance(record, str) else record
+    if isinstance(record, list | tuple) and all(isinstance(name, str) for name in record):
+        record = {name: name for name in record}
+    if not isinstance(record, Mapping):
+        raise InputError(f"record must be a list of measures' names, or a dict of them or functions, not {record!r}.")
+    for name, each in record.items():
+        is_new = isinstance(name, str) and name not in ("regret", "agent", "run", "round")
+        if not is_new or not (callable(each) or isinstance(each, str)):
+            raise InputError(f"record must map new names to functions (belief, truth), but it has {name!r}: {each!r}.")
+    recorders = tuple((name, _recorder(name, each)) for name, each in record.items() if callable(each))
+    return recorders, Measures(tuple((name, each) for name, each in record.items() if isinstance(each, str)))
 
+
+def _recorder(name: str, function: Recorder) -> Recorder:
     def record(belief: Any, truth: Any) -> Any:
         try:
             return jnp.asarray(isolated(function)(belief, truth), float)

@@ -31,6 +31,7 @@ class FadingNoise(Policy):
 POLICIES = {
     bb.ThompsonSampling(): (0, 0.3),
     bb.BayesUCB(): (0, 0.3),
+    bb.InformationDirectedSampling(): (0, 0.2),
     Greedy(): (0, 0.5),
     Uniform(): (0.85, 1.15),
     FadingNoise(): (0, 0.5),

@@ -53,11 +53,12 @@ def classes_of(package: ModuleType) -> dict[str, type]:
 
 
 def build(text: str, noun: str, classes: Mapping[str, type]) -> Any:
-    """An instance from `Name` or `Name(key=literal, ...)`. The name may be cut short, in any case, with hyphens."""
+    """An instance from `Name` or `Name(key=literal, ...)`. The name may be cut short or to initials, in any case."""
     name, bracket, rest = text.partition("(")
     wanted = name.strip().replace("-", "").replace("_", "").lower()
     found = [key for key in classes if key.lower() == wanted]
     found = found or [key for key in classes if key.lower().startswith(wanted)]
+    found = found or [key for key in classes if "".join(filter(str.isupper, key)).lower() == wanted]
     if len(found) != 1:
         raise InputError(f"{name!r} does not name one {noun}. The built-in ones are {', '.join(found or classes)}.")
     try:

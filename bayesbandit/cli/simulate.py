@@ -12,7 +12,7 @@ from bayesbandit.cli.terminal import plain_errors, print_table
 from bayesbandit.errors import InputError
 
 _MODEL = "A Python file with a function `model`, FILE:FUNCTION, or a built-in such as BetaBernoulli."
-_POLICY = "Repeat to compare: thompson, bayes-ucb, greedy, uniform, 'BayesUCB(quantile=0.9)'."
+_POLICY = "Repeat to compare: thompson, ids, bayes-ucb, greedy, uniform, 'BayesUCB(quantile=0.9)'."
 
 
 def simulate(

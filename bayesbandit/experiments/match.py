@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from bayesbandit.contracts import Belief, Query, Row
+from bayesbandit.experiments.measures import Measures, Scene
 from bayesbandit.experiments.worlds import Situation, Truth, World
 from bayesbandit.inference.history import append
 from bayesbandit.numerics.compilation import compiled
@@ -18,7 +19,7 @@ from bayesbandit.step import Knowledge, Step
 
 Recorder = Callable[[Belief, Truth], Any]
 
-_START, _SITUATIONS, _REWARDS, _CHOICES, _REFRESHES = range(5)  # Streams of keys
+_START, _SITUATIONS, _REWARDS, _CHOICES, _REFRESHES, _MEASURES = range(6)  # Streams of keys
 NAN_SCORE, NAN_VALUE, WORLD_FAULTS = -1, -2, -2  # The world's fault f is WORLD_FAULTS - f; the agent's are positive
 
 
@@ -38,6 +39,7 @@ class Run(NamedTuple):
     history: Any  # None unless the engine refreshes
     waiting: Any  # A ring of the rows that the agent has not been told yet
     regret: Array
+    totals: dict[str, Array]  # Of the measures that add up over rounds
     fault: Array
     failures: Array  # Refreshes that did not reach the posterior
 
@@ -49,11 +51,16 @@ class Match:
     batch: int
     delay: int
     recorders: tuple[tuple[str, Recorder], ...]
+    measures: Measures
 
     def _situation(self, setting: Setting, word: Array, world: Any, t: Array) -> tuple[Situation, Query]:
         situation = self.world.situation(derive(word, _SITUATIONS, t), t, world, setting.tables)
         own = situation.query if setting.features is None else situation.query._replace(features=setting.features)
         return situation, own
+
+    def _scene(self, setting: Setting, run: Run, t: Array) -> Scene:
+        situation, query = self._situation(setting, run.word, run.world, t)
+        return Scene(self.step, run.knowledge, query, situation.truth, derive(run.word, _MEASURES, t))
 
     def _play(self, setting: Setting, run: Run, t: Array) -> tuple[Row, Array, Array]:
         """The round's row as the agent sees it, its regret and its fault."""
@@ -70,7 +77,7 @@ class Match:
     def start(self, setting: Setting, knowledge: Knowledge, history: Any, number: Array) -> Run:
         word, none = hashed(setting.seed, number), jnp.zeros((), jnp.int32)
         world = self.world.start(derive(word, _START, 0), setting.tables)
-        run = Run(word, world, knowledge, history, None, jnp.zeros(()), none, none)
+        run = Run(word, world, knowledge, history, None, jnp.zeros(()), self.measures.zeros(), none, none)
         if self.batch + self.delay == 1:
             return run
         row, _, _ = jax.eval_shape(self._play, setting, run, jnp.asarray(0))
@@ -81,6 +88,8 @@ class Match:
     def _round(self, setting: Setting, t: Array, run: Run) -> Run:
         row, regret, fault = self._play(setting, run, t)
         run = run._replace(regret=run.regret + regret, fault=jnp.where(run.fault == 0, fault, run.fault))
+        if run.totals:
+            run = run._replace(totals=self.measures.added(run.totals, self._scene(setting, run, t), row.arm))
         if run.waiting is None:
             return self._learn(run, row)
         length = self.batch + self.delay
@@ -130,10 +139,9 @@ class Match:
         return result
 
     def _records(self, setting: Setting, run: Run, t: Array) -> dict[str, Array]:
-        situation, query = self._situation(setting, run.word, run.world, t)
-        belief = self.step.belief(run.knowledge, query)
-        recorded = {name: jnp.asarray(record(belief, situation.truth), float) for name, record in self.recorders}
-        return {"regret": run.regret, **recorded}
+        scene = self._scene(setting, run, t)
+        recorded = {name: jnp.asarray(record(scene.belief, scene.truth), float) for name, record in self.recorders}
+        return {"regret": run.regret, **recorded, **self.measures.read(run.totals, scene, t)}
 
     def advance(self, setting: Setting, runs: Run, stops: Array, count: Array) -> tuple[Run, dict[str, Array]]:
         """Play a chunk from round `stops[0]` to `stops[count]`, recording at each stop after the first."""

@@ -11,6 +11,7 @@ from jax import Array
 
 from bayesbandit.contracts import Atoms, Columns, Latents, Predictions, Query, Row
 from bayesbandit.errors import InputError
+from bayesbandit.numerics.compilation import run_once
 from bayesbandit.program import outcomes
 from bayesbandit.program.layout import in_words
 from bayesbandit.program.likelihood import log_likelihood
@@ -67,7 +68,9 @@ class LatentAtoms(Atoms):
     def over_contexts(self, contexts: Columns, function: Callable[[Atoms], Any]) -> Any:
         """The other contexts have the query's features, and all arms available."""
         contexts, own = _as_contexts(self.program, contexts), self.query
-        rows = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), _read(self.program, own), contexts)
+        rows = jax.tree.map(
+            lambda first, rest: jnp.concatenate([first[None], rest]), _read(self.program, own), contexts
+        )
         count = len(jax.tree.leaves(rows)[0])
         available = own.available | (jnp.arange(count) > 0)[:, None]
         return jax.lax.map(
@@ -101,9 +104,10 @@ def _as_contexts(program: Program, contexts: Columns) -> Columns:
 def _require_valid(program: Program, contexts: Columns) -> None:
     if program.layout.by_kind["features"]:  # Validity may then depend on what only a decision shows
         return
-    with jax.ensure_compile_time_eval():
-        validity, everyone = Validity(program), jnp.ones(program.n_arms, bool)
-        faults = np.asarray(jax.vmap(lambda context: validity.of_query(Query(context, None, everyone)))(contexts))
+    with jax.core.eval_context():  # The rows are known, though a decision is being traced
+        validity, everyone = Validity(program), np.ones(program.n_arms, bool)
+        check = jax.vmap(lambda context: validity.of_query(Query(context, None, jnp.asarray(everyone))))
+        faults = run_once(lambda: check(contexts))
     if faults.any():
         i = int(np.argmax(faults > 0))
         raise InputError(f"In row {i} of the policy's contexts=, {validity.complaint(faults[i])}.")

@@ -37,9 +37,14 @@ class BetaBelief(CountBelief):
         def log_density(t: Array) -> Array:
             return a[:, None] * t - (a + b)[:, None] * jax.nn.softplus(t) - constant[:, None]
 
+        def updates(t: Array) -> tuple[Array, Array]:
+            density = jnp.exp(log_density(t).astype(jnp.float32))
+            changes = jnp.stack([-1 / a, 1 / b], 1).astype(jnp.float32)[..., None] * density[:, None]
+            return (self.parameters / (a + b)).T, changes
+
         place = span(jnp.log((a + 0.5) / (b + 0.5)), jnp.sqrt(1 / (a + 0.5) + 1 / (b + 0.5)), a, b)
         reward_sd = jnp.sqrt(trials * a * b * (a + b + trials) / (a + b + 1)) / (a + b)
-        return Marginals(log_density, *place, self.mean(), trials / (a + b), reward_sd, binary=total is None)
+        return Marginals(log_density, *place, self.mean(), trials / (a + b), reward_sd, None if total else updates)
 
     def parameter_information(self) -> Array | None:
         if "total_count" in self.site.parameters or self.program.records_value:

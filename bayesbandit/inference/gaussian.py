@@ -11,6 +11,7 @@ from jax.scipy.special import ndtri
 from bayesbandit.contracts import Belief, Latents, Marginals, Posterior, Predictions, Query, Row
 from bayesbandit.inference import blocks
 from bayesbandit.inference.beliefs import DrawnBelief
+from bayesbandit.inference.normal import normal_marginals
 from bayesbandit.numerics.compilation import compiled
 from bayesbandit.numerics.keys import words
 from bayesbandit.numerics.noise import log_gamma
@@ -152,13 +153,7 @@ class GaussianBelief(DrawnBelief):
         # A value that is known, as where the context is 0, has no density. A narrow one stands in for it.
         widest = jnp.where(self.available, sd, 0).max()
         sd = jnp.maximum(sd, 1e-6 * widest + 1e-12 * jnp.abs(mean) + 1e-100)
-        constant = jnp.log(sd * np.sqrt(2 * np.pi))
-
-        def log_density(t: Array) -> Array:
-            return -(((t - mean[:, None]) * (np.sqrt(0.5) / sd)[:, None]) ** 2) - constant[:, None]
-
-        reach = 5.5 * sd
-        return Marginals(log_density, mean, sd, mean - reach, mean + reach, mean, sd**2, jnp.sqrt(sd**2 + self._noise()))
+        return normal_marginals(mean, sd, self._noise())
 
     def parameter_information(self) -> Array | None:
         return jnp.log1p(self.sd() ** 2 / self._noise()) / 2 if self._plain else None

@@ -59,6 +59,7 @@ class Kernels:
         self.query_fault = compiled(lambda question: step.validity.of_query(self.query(question)), inline=True)
         self.probabilities = compiled(self._probabilities)
         self.summary = compiled(self._summary)
+        self.information = compiled(self._information)
         self.draws = compiled(self._draws)
         # For engines that refresh
         self.stale = compiled(lambda knowledge: self._posterior.stale(knowledge.posterior))
@@ -125,6 +126,10 @@ class Kernels:
             "p_best": wins / _LOOK_DRAWS,
             "expected_loss": losses / _LOOK_DRAWS,
         }
+
+    def _information(self, knowledge: Knowledge, seed: Array, question: Question) -> dict[str, Array]:
+        policy: Any = self.step.policy
+        return policy.inspect(knowledge.policy, self.step.belief(knowledge, self.query(question)))
 
     def _draws(self, knowledge: Knowledge, seed: Array, numbers: Array) -> dict[str, Array]:
         def draw(number: Array) -> dict[str, Array]:

@@ -136,8 +136,8 @@ class Learner:
         """A kernel's answer to a question, in NumPy. It uses up no key, so it changes no later choice."""
         if fault := int(self.kernels.query_fault(question)):
             raise self._refusal(NAN_SCORE - fault, question, "Invalid input: ")
-        # `probabilities` speaks of the next single choice, so it must see just what that will.
-        knowledge, _ = self.ample(1 if kernel == "probabilities" else 2**31)
+        # Two kernels speak of the next single choice, so they must see just what that will.
+        knowledge, _ = self.ample(1 if kernel in ("probabilities", "information") else 2**31)
         return jax.tree.map(np.array, getattr(self.kernels, kernel)(knowledge, self.seed, question))
 
     @in_float64

@@ -7,4 +7,14 @@ from bayesbandit.policies.ids.policy import InformationDirectedSampling
 from bayesbandit.policies.thompson import ThompsonSampling
 from bayesbandit.policies.uniform import Uniform
 
-__all__ = ["BayesUCB", "Belief", "Greedy", "IndexPolicy", "InformationDirectedSampling", "Policy", "Row", "ThompsonSampling", "Uniform"]
+__all__ = [
+    "BayesUCB",
+    "Belief",
+    "Greedy",
+    "IndexPolicy",
+    "InformationDirectedSampling",
+    "Policy",
+    "Row",
+    "ThompsonSampling",
+    "Uniform",
+]

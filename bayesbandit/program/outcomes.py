@@ -97,7 +97,7 @@ def outcomes(program: Program, key: Array, points: Latents, weights: Array, row:
     sources = jax.tree.map(lambda x: x[picked], points)
     if site is not None and site.family in _WITH_QUANTILES and program.outcome_of(site):
         bases = jax.vmap(lambda point: program.evaluate(site.base, point, row))(sources)
-        return jax.vmap(_quantile)(bases, (steps + 0.5) / count), False
+        return jax.vmap(_quantile)(bases, jnp.asarray((steps + 0.5) / count)), False
     drawn = jax.vmap(program.sample_reward, (0, 0, None))(jax.random.split(key, count), sources, row)
     if site is None or not site.family.startswith(_COUNTS):
         return drawn, False

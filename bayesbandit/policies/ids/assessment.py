@@ -24,7 +24,7 @@ def assess(key: Array, belief: Belief, information: Information, draws: int) -> 
     marginals, available = belief.marginals(), belief.available
     if information == "parameters" and (gain := belief.parameter_information()) is not None:
         return assess(key, belief, "variance", draws)._replace(gain=gain)
-    if marginals is not None and (information == "variance" or (information == "best_arm" and marginals.binary)):
+    if marginals is not None and (information == "variance" or (information == "best_arm" and marginals.updates)):
         return integrate(marginals, available, mutual=information == "best_arm")
     if information == "variance":
         return weigh_variances(belief.predictions(key, draws), available, belief.finite)

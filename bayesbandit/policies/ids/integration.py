@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -40,7 +41,7 @@ def _running_integral(count: int) -> np.ndarray:
 
 
 def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessment:
-    """The gain is from the variance of conditional means, or is the `mutual` information of a binary reward."""
+    """The gain is from the variance of conditional means, or is the `mutual` information with the best arm."""
     count = _POINTS if len(available) <= _FEW_ARMS else _POINTS_FOR_MANY
     points, lengths, unit = _grid(marginals, available, count)
     # The logarithm needs float64 at large counts. What follows does not.
@@ -58,17 +59,29 @@ def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessmen
     own = np.eye(len(available), dtype=bool)
     ties = jnp.where(own, 0, wins @ (hazard / lengths).T)
     contested, slope = ties.sum(1), marginals.spread / unit
-    sd = jnp.maximum(marginals.reward_sd, 1e-150)
-    # How far a's mean reward moves, in its standard deviations, on learning that b is best
-    shifts = jnp.where(own, contested[:, None], -ties) / p_best * (slope / sd).astype(jnp.float32)[:, None]
-    if mutual:
-        mean, rest = marginals.mean[:, None], 1 - marginals.mean[:, None]
-        up, down, mean, rest = (x.astype(jnp.float32) for x in (rest / sd[:, None], mean / sd[:, None], mean, rest))
-        gain = ((mean * divergence(shifts * up) + rest * divergence(-shifts * down)) * p_best).sum(1)
+    if mutual and marginals.updates:
+        gain = _mutual_information(*marginals.updates(points), wins, cdf, p_best)
     else:
+        # How far a's mean reward moves, in its standard deviations, on learning that b is best
+        per_tie = (slope / jnp.maximum(marginals.reward_sd, 1e-150)).astype(jnp.float32)
+        shifts = jnp.where(own, contested[:, None], -ties) / p_best * per_tie[:, None]
         gain = (shifts * p_best * shifts).sum(1) / 2
 
     gaps = jnp.where(available, marginals.mean, -jnp.inf).max() - marginals.mean
     least = jnp.maximum(jnp.where(available, slope * contested - p_best * gaps, 0).sum(), 0)
     p_best = jnp.where(available, p_best, 0).astype(float)
     return Assessment(least + gaps, gain.astype(float), p_best / p_best.sum())
+
+
+def _mutual_information(chances: Array, changes: Array, wins: Array, cdf: Array, p_best: Array) -> Array:
+    """A reward of one arm changes one factor in the chance that each other arm is best. Its own takes the rest."""
+
+    def of_arm(part: tuple[Array, Array, Array]) -> Array:
+        arm, chances, growth = part
+        own = jnp.arange(len(p_best)) == arm
+        moved = jnp.where(own, 0, growth @ wins.T)
+        moved = jnp.where(own, -moved.sum(1, keepdims=True), moved)
+        return chances @ (divergence(moved / p_best) @ p_best)
+
+    parts = jnp.arange(len(p_best)), chances.astype(jnp.float32), changes / cdf[:, None]
+    return jax.vmap(of_arm)(parts) if len(p_best) <= _FEW_ARMS else jax.lax.map(of_arm, parts)

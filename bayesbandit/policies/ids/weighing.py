@@ -55,7 +55,10 @@ def mutual_gains(key: Array, atoms: Atoms, classes: Array, count: int) -> Gains:
 
 def weigh(weights: Array, values: Array, available: Array, gains: Gains, finite: bool) -> Assessment:
     best, means = best_arms(values, available), (values @ weights).astype(float)
-    p_best, leader = _by_class(weights, best, len(available)).astype(float), jnp.where(available, means, -jnp.inf).argmax()
+    p_best, leader = (
+        _by_class(weights, best, len(available)).astype(float),
+        jnp.where(available, means, -jnp.inf).argmax(),
+    )
     # By way of the leader, whose regret is exactly 0 where it always wins
     regret = (values[best, jnp.arange(len(best))] - values[leader]) @ weights + (means[leader] - means)
     if finite:
