@@ -11,12 +11,12 @@ ARMS = 10
 PRIORS = {"right": (2.0, 6.0), "flat": (1.0, 1.0), "too high": (30.0, 10.0), "too low": (2.0, 38.0)}
 
 
-def study(policies, rounds, runs):
+def study(policies, rounds, runs, beliefs=tuple(PRIORS)):
     env = bb.Environment(bb.models.BetaBernoulli(*PRIORS["right"]), ARMS)
     agents = {
-        f"{name}, {belief}": bb.Agent(bb.models.BetaBernoulli(*prior), ARMS, policy)
+        f"{name}, {belief}": bb.Agent(bb.models.BetaBernoulli(*PRIORS[belief]), ARMS, policy)
         for name, policy in policies.items()
-        for belief, prior in PRIORS.items()
+        for belief in beliefs
     }
     return bb.simulate(env, agents, rounds, runs, record=["best_arm_share", "simple_regret"])
 

@@ -205,14 +205,14 @@ def test_no_pair_of_arms_beats_the_mixture(regret, gain, mask, exponent):
 
 def test_the_exponent_sets_how_much_it_explores_and_decisions_carry_the_mixture():
     policies = IDS(), IDS(exponent=3.0), IDS(pure_exploration=True)
-    usual, shy, pure = (with_clicks(bb.Agent(clicks, 3, each), [160, 1, 0], [200, 4, 4]) for each in policies)
+    usual, shy, pure = (with_clicks(bb.Agent(clicks, 3, each), [800, 1, 0], [1000, 2, 4]) for each in policies)
     chances, batch = usual.probabilities(), usual.choose_many(n=20_000)
     assert shy.probabilities()[1] < chances[1] < pure.probabilities()[1] == 1
     assert stats.binomtest((batch.arm == 1).sum(), 20_000, chances[1]).pvalue > 0.001
     np.testing.assert_allclose(batch.probability, chances[batch.arm], rtol=1e-5)
     table = usual.information(available=[1, 2])
     assert table.loc[0].isna().tolist() == [True, True, True, False, False] and table["p_best"][0] == 0
-    assert table["p_best"][1] == pytest.approx(stats.beta(2, 4).expect(stats.beta(1, 5).cdf), rel=1e-3)
+    assert table["p_best"][1] == pytest.approx(stats.beta(2, 2).expect(stats.beta(1, 5).cdf), rel=1e-3)
 
 
 @pytest.mark.parametrize("information", [None, "best_arm", "parameters"])

@@ -151,7 +151,7 @@ def test_bad_arguments_of_bounds_are_refused(call):
         call()
 
 
-def test_a_confident_and_wrong_prior_costs_most():
-    table = misspecified_prior.study({"Thompson": bb.ThompsonSampling()}, rounds=200, runs=128).summary()
-    pessimist = table.loc["Thompson, too low"]
-    assert pessimist["difference"] > 3 * pessimist["difference_se"]
+def test_a_confident_and_wrong_prior_costs_regret():
+    result = misspecified_prior.study({"Thompson": bb.ThompsonSampling()}, 200, 128, ["right", "too high"])
+    optimist = result.summary().loc["Thompson, too high"]
+    assert optimist["difference"] > 3 * optimist["difference_se"]

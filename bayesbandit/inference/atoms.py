@@ -110,4 +110,4 @@ def _require_valid(program: Program, contexts: Columns) -> None:
         faults = run_once(lambda: check(contexts))
     if faults.any():
         i = int(np.argmax(faults > 0))
-        raise InputError(f"In row {i} of the policy's contexts=, {validity.complaint(faults[i])}.")
+        raise InputError(f"In row {i} of the policy's contexts=, {validity.complaint(int(faults[i]))}.")
