@@ -11,7 +11,7 @@ from bayesbandit.inference.target import Target
 from bayesbandit.numerics.noise import standard_normal
 
 _PATH, _MOST_LEAPFROGS, _ACCEPTANCE = 1.5, 32, 0.8
-_LEAST_MOVES, _DECORRELATED = 2, 0.3
+_DECORRELATED = 0.5  # Of the slowest coordinate. Asking for 0.3 doubled the cost, and left the errors as they were.
 MOST_MOVES = 10
 
 
@@ -82,7 +82,7 @@ def decorrelate(
         return count + 1, at, step, _correlation(walkers.x, at.x)
 
     def unfinished(carry: tuple[Array, Walkers, Array, Array]) -> Array:
-        return (carry[0] < most) & ((carry[0] < _LEAST_MOVES) | (carry[3] > _DECORRELATED))
+        return (carry[0] < most) & (carry[3] > _DECORRELATED)
 
     _, moved, step, correlation = lax.while_loop(unfinished, move, (jnp.asarray(0), walkers, step, jnp.ones(())))
     return moved, step, correlation

@@ -13,7 +13,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # XLA stops at 256-bit vectors by default; the samplers gain 30% from wider ones where the CPU has them.
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# Its YNNPACK fusions suit large arrays, and double the time of our many small reductions.
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def in_float64(function: Callable[P, R]) -> Callable[P, R]:
