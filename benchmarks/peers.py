@@ -18,7 +18,7 @@ from mabwiser.mab import MAB, LearningPolicy
 
 import bayesbandit as bb
 from benchmarks.references import bernoulli_thompson
-from benchmarks.timing import Contender, Target, machine, one_core, race, report, verdict
+from benchmarks.timing import Contender, Target, machine, race, report, simulated, verdict
 from models.clicks import model as clicks
 from models.linear import model as linear
 
@@ -40,16 +40,6 @@ def looped(play, rounds):
             play(t)
 
     return Contender(work, rounds)
-
-
-def simulated(env, agent, rounds, runs):
-    def work():
-        bb.simulate(env, agent, rounds, runs, progress=False)
-
-    return {
-        "bayesbandit": Contender(work, rounds * runs),
-        "bayesbandit, one core": Contender(one_core()(work), rounds * runs),
-    }
 
 
 def river_thompson():

@@ -85,12 +85,12 @@ def load_cases(folder):
     }
 
 
-def reference(case, folder):
+def reference(case, folder, draws=8000):
     """By site, the means and standard deviations."""
     if case.published is None:
         with jax.enable_x64(True):
             chains = MCMC(
-                NUTS(case.model, target_accept_prob=0.9), num_warmup=1000, num_samples=8000, progress_bar=False
+                NUTS(case.model, target_accept_prob=0.9), num_warmup=1000, num_samples=draws, progress_bar=False
             )
             chains.run(jax.random.key(0), case.arms, case.arm.copy(), case.context.copy(), case.reward.copy())
             return {name: (np.mean(x, 0), np.std(x, 0)) for name, x in jax.device_get(chains.get_samples()).items()}

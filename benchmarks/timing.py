@@ -8,6 +8,8 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import NamedTuple
 
+import bayesbandit as bb
+
 
 class Contender(NamedTuple):
     work: Callable[[], object]
@@ -68,6 +70,16 @@ def one_core():
         yield
     finally:
         confine(cores)
+
+
+def simulated(env, agent, rounds, runs):
+    def work():
+        bb.simulate(env, agent, rounds, runs, progress=False)
+
+    return {
+        "bayesbandit": Contender(work, rounds * runs),
+        "bayesbandit, one core": Contender(one_core()(work), rounds * runs),
+    }
 
 
 def machine(*packages: str) -> str:

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
-from bayesbandit.contracts import Belief, Latents, Query, Refreshing, Row
+from bayesbandit.contracts import Belief, Latents, Query, Row
 from bayesbandit.inference import blocks, information
 from bayesbandit.inference.beliefs import DrawnBelief
 from bayesbandit.inference.history import History, fold
+from bayesbandit.inference.scheduled import Fit, Scheduled
 from bayesbandit.numerics import tilting
-from bayesbandit.numerics.padding import length_of
 from bayesbandit.program.graph import depends_beyond, evaluate
 from bayesbandit.program.likelihood import of_predictor
 from bayesbandit.program.linear import Blocks
@@ -25,14 +25,7 @@ _MOST_NEWTON_STEPS = 100
 _LEVELS, _LEVEL_WEIGHTS = np.linspace(-6, 6, 49), np.exp(-(np.linspace(-6, 6, 49) ** 2) / 2)
 
 
-class Fit(NamedTuple):
-    gaussian: Blocks
-    rows: Any
-    due: Any  # The number of rows at which to refit. Updates alone drift from the posterior for good.
-    failed: Any
-
-
-class GLMLaplace(Refreshing):
+class GLMLaplace(Scheduled):
     """Each row is absorbed through its own predictor, and all are refitted each time they grow by a quarter."""
 
     description = "the Laplace approximation in blocks, updated by each row and refitted as rows accumulate"
@@ -61,15 +54,6 @@ class GLMLaplace(Refreshing):
         precision, shift = self.site(row, *blocks.marginal(state.gaussian, block, design))
         gaussian, _ = blocks.condition(state.gaussian, block, blocks.less(design, shift / precision), 1 / precision)
         return state._replace(gaussian=gaussian, rows=state.rows + 1)
-
-    def update_many(self, state: Fit, rows: Row) -> Fit:
-        return state._replace(rows=state.rows + length_of(rows), due=0 * state.due)
-
-    def stale(self, state: Fit) -> Array:
-        return jnp.asarray(state.rows >= state.due)
-
-    def failed(self, state: Fit) -> Array:
-        return jnp.asarray(state.failed)
 
     def refresh(self, key: Array, state: Fit, history: History) -> tuple[Fit, History]:
         gaussian, converged = self.fit(state.gaussian, history)

@@ -12,7 +12,8 @@ from jax import Array, lax
 from bayesbandit.contracts import Engine, Latents, Posterior, Row, Sampled
 from bayesbandit.errors import InputError, require_count
 from bayesbandit.inference.history import History, fold
-from bayesbandit.inference.laplace import DenseLaplace, Mode
+from bayesbandit.inference.laplace import DenseLaplace
+from bayesbandit.inference.scheduled import Fit
 from bayesbandit.inference.target import Target, rows_log_likelihood
 from bayesbandit.inference.weighted import Weighted
 from bayesbandit.numerics.noise import standard_normal
@@ -65,13 +66,21 @@ class Langevin(Engine):
 
 
 class Chains(NamedTuple):
-    mode: Mode
+    fit: Fit
     z: Any  # (chains, size): at mean + root @ z, so that each cheap update of the mode carries the chains along
     anchor: Any
     anchor_gradient: Any  # Of all rows' log likelihood
     noted: Any  # The rows of the history that have a note
     stepped: Any  # The number of rows at the last steps
     failed: Any
+
+    @property
+    def mean(self) -> Any:
+        return self.fit.gaussian.mean
+
+    @property
+    def root(self) -> Any:
+        return self.fit.gaussian.root
 
 
 class _Posterior(Weighted, Sampled):
@@ -93,7 +102,7 @@ class _Posterior(Weighted, Sampled):
         return Chains(self._laplace.init(), np.zeros((self.size(), len(zero))), zero, zero, 0, -1.0, False)
 
     def _positions(self, state: Chains) -> Array:
-        return state.mode.mean + state.z @ state.mode.root.T
+        return state.mean + state.z @ state.root.T
 
     def points(self, state: Chains) -> tuple[Latents, Array]:
         return jax.vmap(self.space.forward)(self._positions(state))[0], jnp.zeros(len(state.z))
@@ -106,16 +115,16 @@ class _Posterior(Weighted, Sampled):
 
     def update(self, state: Chains, row: Row) -> Chains:
         gradient = state.anchor_gradient + jax.grad(self._laplace.row_density)(state.anchor, row)
-        return state._replace(mode=self._laplace.update(state.mode, row), anchor_gradient=gradient)
+        return state._replace(fit=self._laplace.update(state.fit, row), anchor_gradient=gradient)
 
     def update_many(self, state: Chains, rows: Row) -> Chains:
-        return state._replace(mode=self._laplace.update_many(state.mode, rows))
+        return state._replace(fit=self._laplace.update_many(state.fit, rows))
 
     def stale(self, state: Chains) -> Array:
-        return jnp.asarray(state.stepped < state.mode.rows)
+        return jnp.asarray(state.stepped < state.fit.rows)
 
     def failed(self, state: Chains) -> Array:
-        return state.failed | state.mode.failed
+        return state.failed | state.fit.failed
 
     def _rows_gradient(self, x: Array, rows: Array, weights: Array) -> Array:
         return jax.grad(lambda x: rows_log_likelihood(self.space, self.space.forward(x)[0], rows, weights))(x)
@@ -129,7 +138,7 @@ class _Posterior(Weighted, Sampled):
 
     def refresh(self, key: Array, state: Chains, history: History) -> tuple[Chains, History]:
         refit_key, note_key, step_key = jax.random.split(key, 3)
-        refit = self._laplace.stale(state.mode)
+        refit = self._laplace.stale(state.fit)
         steps = self._engine.steps * jnp.where(refit | ~self.stale(state), _SETTLING, 1)
         # A loop of at most one turn: unlike `cond`, it never copies the history that it reads.
         state = lax.fori_loop(0, refit.astype(int), lambda _, state: self._refit(refit_key, state, history), state)
@@ -140,29 +149,29 @@ class _Posterior(Weighted, Sampled):
         )
         lost = self._beyond(z, _LOST)
         z = jnp.where(lost, 0.0, z)
-        return state._replace(z=z, noted=history.filled, stepped=state.mode.rows, failed=lost.mean() > 0.5), history
+        return state._replace(z=z, noted=history.filled, stepped=state.fit.rows, failed=lost.mean() > 0.5), history
 
     def _beyond(self, z: Array, distance: float) -> Array:
         return ~(jnp.abs(z).max(1, keepdims=True) < distance * self._engine.temperature**0.5)
 
     def _refit(self, key: Array, state: Chains, history: History) -> Chains:
-        mode, _ = self._laplace.refresh(key, state.mode, history)
+        mode, _ = self._laplace.refresh(key, state.fit, history)
 
         def add(total: Array, rows: Array, counts: Array, _: Array) -> Array:
-            return total + self._rows_gradient(mode.mean, rows, counts)
+            return total + self._rows_gradient(mode.gaussian.mean, rows, counts)
 
-        gradient = fold(add, jnp.zeros_like(mode.mean), history, history.counts, 256)
+        gradient = fold(add, jnp.zeros_like(mode.gaussian.mean), history, history.counts, 256)
         first = standard_normal(key, state.z.shape) * self._engine.temperature**0.5
         z = jnp.where((state.stepped < 0) | self._beyond(state.z, _ASTRAY), first, state.z)
-        return state._replace(mode=mode, z=z, anchor=mode.mean, anchor_gradient=gradient, noted=0 * state.noted)
+        return state._replace(fit=mode, z=z, anchor=mode.gaussian.mean, anchor_gradient=gradient, noted=0 * state.noted)
 
     def _note_influence(self, key: Array, state: Chains, history: History) -> History:
         """A row's influence is how far its gradient varies over the posterior, in whitened units."""
-        probes = state.mode.mean + standard_normal(key, (_PROBES, self.space.size)) @ state.mode.root.T
+        probes = state.mean + standard_normal(key, (_PROBES, self.space.size)) @ state.root.T
 
         def note(i: Array, notes: Array) -> Array:
             row, count = history.rows[i, None], history.counts[i, None]
-            gradients = jax.vmap(self._rows_gradient, (0, None, None))(probes, row, count) @ state.mode.root
+            gradients = jax.vmap(self._rows_gradient, (0, None, None))(probes, row, count) @ state.root
             influence = jnp.nan_to_num(jnp.sqrt(gradients.var(0).sum()), nan=1.0).clip(1 / history.filled, 10.0)
             return notes.at[i].set(influence + jnp.where(i > 0, notes[i - 1], 0.0))
 
@@ -187,7 +196,7 @@ class _Posterior(Weighted, Sampled):
             jnp.vstack([x, state.anchor]), history.rows[picked], weights
         )
         estimate = jnp.where(history.filled > 0, gradients[:-1] - gradients[-1], 0.0) + state.anchor_gradient
-        return (estimate + jax.vmap(self._prior_gradient)(x)) @ state.mode.root
+        return (estimate + jax.vmap(self._prior_gradient)(x)) @ state.root
 
     def _step(self, key: Array, state: Chains, history: History) -> Array:
         engine, (batch_key, noise_key) = self._engine, jax.random.split(key)
@@ -195,7 +204,7 @@ class _Posterior(Weighted, Sampled):
         if engine.metropolis:
             from blackjax.mcmc import mala
 
-            density, kernel = target.whitened(state.mode.mean, state.mode.root, engine.temperature), mala.build_kernel()
+            density, kernel = target.whitened(state.mean, state.root, engine.temperature), mala.build_kernel()
 
             def corrected(key: Array, z: Array) -> Array:
                 return kernel(key, mala.init(z, density), density, engine.step_size * engine.temperature)[0].position  # type: ignore
@@ -204,7 +213,7 @@ class _Posterior(Weighted, Sampled):
         if self._minibatch:
             gradients = self._minibatch_gradients(batch_key, state, history)
         else:
-            gradients = jax.vmap(jax.grad(target.whitened(state.mode.mean, state.mode.root)))(state.z)
+            gradients = jax.vmap(jax.grad(target.whitened(state.mean, state.root)))(state.z)
         # Where the target is far steeper than at its mode, a full step would overshoot without end.
         drift, reach = engine.step_size * gradients, 1 + jnp.linalg.norm(state.z, axis=1, keepdims=True)
         drift *= jnp.minimum(

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from bayesbandit.contracts import Belief, Engine, Latents, Posterior, Query, Refreshing, Row
+from bayesbandit.contracts import Belief, Engine, Latents, Posterior, Query, Row
 from bayesbandit.inference.beliefs import DrawnBelief
 from bayesbandit.inference.gaussian import GaussianPosterior
 from bayesbandit.inference.glm import GLMLaplace
 from bayesbandit.inference.history import History
+from bayesbandit.inference.scheduled import Fit, Scheduled
 from bayesbandit.inference.target import Target
 from bayesbandit.numerics import tilting
 from bayesbandit.numerics.compilation import run_once
 from bayesbandit.numerics.keys import derive
 from bayesbandit.numerics.noise import standard_normal
-from bayesbandit.numerics.padding import length_of
 from bayesbandit.program.likelihood import log_likelihood
 from bayesbandit.program.linear import Linear
 from bayesbandit.program.program import Program
@@ -48,12 +48,9 @@ class Laplace(Engine):
         return DenseLaplace(program, "Laplace()")
 
 
-class Mode(NamedTuple):
+class Dense(NamedTuple):
     mean: Any
     root: Any
-    rows: Any
-    due: Any
-    failed: Any
 
 
 class _Search(NamedTuple):
@@ -63,7 +60,7 @@ class _Search(NamedTuple):
     gain: Array  # Of the last step, in log density
 
 
-class DenseLaplace(Refreshing):
+class DenseLaplace(Scheduled):
     description = "the Laplace approximation, updated by each row and refitted as rows accumulate"
 
     def __init__(self, program: Program, engine: str) -> None:
@@ -74,58 +71,49 @@ class DenseLaplace(Refreshing):
         # Past a few units on a log scale, a Gaussian's draws would overflow the model.
         self._spread = np.where(self.space.bounded, np.minimum(self._spread, 3.0), self._spread)
         # A very vague prior on a scale has its median at an absurd value, where Newton's method crawls.
-        self._start = np.where(np.abs(self._start) < high - low, 0.0, self._start)
+        self._start = np.where(np.abs(self._start) < high - low, 1e-3 * self._spread, self._start)
 
-    def init(self) -> Mode:
-        return Mode(self._start, np.diag(self._spread), 0.0, -1.0, False)
+    def init(self) -> Fit:
+        return Fit(Dense(self._start, np.diag(self._spread)), 0.0, -1.0, False)
 
     def row_density(self, x: Array, row: Row) -> Array:
         return log_likelihood(self.program, self.space.forward(x)[0], row)
 
-    def update(self, state: Mode, row: Row) -> Mode:
+    def update(self, state: Fit, row: Row) -> Fit:
         """Laplace's method along the row's gradient: all of it, where a row reads the latents through one number."""
-        pull = jnp.nan_to_num(jax.grad(self.row_density)(state.mean, row) @ state.root)
+        pull = jnp.nan_to_num(jax.grad(self.row_density)(state.gaussian.mean, row) @ state.gaussian.root)
         unit = pull / jnp.maximum(jnp.linalg.norm(pull), 1e-300)
-        direction = state.root @ unit
-        shift, variance = tilting.mode(lambda s: self.row_density(state.mean + s * direction, row))
+        direction = state.gaussian.root @ unit
+        shift, variance = tilting.mode(lambda s: self.row_density(state.gaussian.mean + s * direction, row))
         sound = jnp.isfinite(shift) & (variance > 0)
         shift, variance = jnp.where(sound, shift, 0.0), jnp.where(sound, variance, 1.0)
-        root = state.root - (1 - jnp.sqrt(variance)) * jnp.outer(direction, unit)
+        root = state.gaussian.root - (1 - jnp.sqrt(variance)) * jnp.outer(direction, unit)
         due = jnp.where(sound & (jnp.abs(shift) < _SURPRISE), state.due, 0.0)
-        return Mode(state.mean + shift * direction, root, state.rows + 1, due, state.failed)
+        return Fit(Dense(state.gaussian.mean + shift * direction, root), state.rows + 1, due, state.failed)
 
-    def update_many(self, state: Mode, rows: Row) -> Mode:
-        return state._replace(rows=state.rows + length_of(rows), due=0 * state.due)
-
-    def stale(self, state: Mode) -> Array:
-        return jnp.asarray(state.rows >= state.due)
-
-    def failed(self, state: Mode) -> Array:
-        return jnp.asarray(state.failed)
-
-    def refresh(self, key: Array, state: Mode, history: History) -> tuple[Mode, History]:
+    def refresh(self, key: Array, state: Fit, history: History) -> tuple[Fit, History]:
         """Where a scale can shrink for ever, as the noise's can while a regression fits every row, there is no
         mode. The bounded latents are then held at the prior's centre and keep the prior's spread."""
         target = Target(self.space, history, history.counts, chunk=64)
 
         def search(carry: tuple[Array, _Search]) -> tuple[Array, _Search]:
             held = (carry[0] > 0) & self.space.bounded
-            start = jnp.where((carry[0] > 0) | state.failed, self._start, state.mean)
-            first = _Search(jnp.asarray(0), start, state.root, jnp.asarray(jnp.inf))
+            start = jnp.where((carry[0] > 0) | state.failed, self._start, state.gaussian.mean)
+            first = _Search(jnp.asarray(0), start, state.gaussian.root, jnp.asarray(jnp.inf))
             return carry[0] + 1, lax.while_loop(
                 lambda at: (at.steps < _MOST_STEPS) & (at.gain > 1e-5) & ~self._ran_away(at.x),
                 lambda at: self._newton(target, held, at),
                 first,
             )
 
-        blank = _Search(jnp.asarray(0), state.mean, state.root, jnp.asarray(jnp.inf))
+        blank = _Search(jnp.asarray(0), state.gaussian.mean, state.gaussian.root, jnp.asarray(jnp.inf))
         _, end = lax.while_loop(
             lambda c: (c[0] == 0) | ((c[0] == 1) & (self._ran_away(c[1].x) | ~(c[1].gain < 1e-2))),
             search,
             (jnp.asarray(0), blank),
         )
-        root = jnp.where(jnp.isfinite(end.root).all(), end.root, state.root)
-        return Mode(end.x, root, state.rows, jnp.maximum(1.25 * state.rows, 1.0), ~(end.gain < 1e-2)), history
+        root = jnp.where(jnp.isfinite(end.root).all(), end.root, state.gaussian.root)
+        return Fit(Dense(end.x, root), state.rows, jnp.maximum(1.25 * state.rows, 1.0), ~(end.gain < 1e-2)), history
 
     def _ran_away(self, x: Array) -> Array:
         return jnp.any(self.space.bounded & (self._start - x > _FARTHEST_FALL))
@@ -156,8 +144,10 @@ class DenseLaplace(Refreshing):
         root = self._spread[:, None] * (half @ axes.T)
         return _Search(at.steps + 1, jnp.where(gain > 0, at.x + length * step, at.x), root, gain)
 
-    def draw(self, key: Array, state: Mode) -> Latents:
-        return self.space.forward(state.mean + state.root @ standard_normal(key, state.mean.shape))[0]
+    def draw(self, key: Array, state: Fit) -> Latents:
+        return self.space.forward(
+            state.gaussian.mean + state.gaussian.root @ standard_normal(key, state.gaussian.mean.shape)
+        )[0]
 
-    def belief(self, state: Mode, query: Query) -> Belief:
+    def belief(self, state: Fit, query: Query) -> Belief:
         return DrawnBelief(self.program, query, lambda key: self.draw(key, state))

@@ -12,6 +12,10 @@ Line = Callable[[Array], Array]  # A log likelihood
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
 _DROP = 12.5  # The quadrature spans the stretch where the log density is within this of its peak
 
+# What the rule makes of a standard normal's variance. Dividing by it matters where a row adds a millionth to the
+# precision, which the rule's own error would swamp.
+_UNIT_VARIANCE = np.average(_DROP * (_NODES + 1) ** 2 / 2, weights=_WEIGHTS * np.exp(-_DROP * (_NODES + 1) ** 2 / 4))
+
 
 def _derivatives(log_likelihood: Line, s: Array) -> tuple[Array, Array]:
     slope, bend = jax.jvp(jax.grad(log_likelihood), (s,), (jnp.ones(()),))
@@ -70,6 +74,6 @@ def moments(log_likelihood: Line) -> tuple[Array, Array]:
 
     offsets, weights = map(jnp.ravel, jax.vmap(side)(jnp.array([-1.0, 1.0])))
     shift = weights @ offsets / weights.sum()
-    spread = weights @ (offsets - shift) ** 2 / weights.sum()
+    spread = weights @ (offsets - shift) ** 2 / weights.sum() / _UNIT_VARIANCE
     found = spread > 0
     return peak + jnp.where(found, shift, 0.0), jnp.where(found, jnp.minimum(spread, 1.0), variance)

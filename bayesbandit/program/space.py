@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import log_ndtr, ndtri
 from numpyro.distributions import biject_to
 
 from bayesbandit.contracts import Latents
@@ -20,8 +21,19 @@ from bayesbandit.program.tracing import Site
 
 MOST_LATENTS = 3000
 
-_HEAVY = ("Cauchy", "StudentT")
-_LOCATED = ("Normal", "LogNormal", "Laplace", "Logistic", "Gumbel", "MultivariateNormal", *_HEAVY)
+_LOCATED = ("Normal", "LogNormal", "Logistic", "Gumbel", "MultivariateNormal")
+# A map from tamer noise to a family's standard form, its inverse, and the log of its slope. sinh turns polynomial
+# tails into exponential ones. Laplace's comes from a normal, which has no kink to stall Newton's method.
+_SINH = jnp.sinh, jnp.arcsinh, lambda u: jnp.logaddexp(u, -u) - math.log(2)
+_WARPS: dict[str, Any] = {
+    "Cauchy": _SINH,
+    "StudentT": _SINH,
+    "Laplace": (
+        lambda u: -jnp.sign(u) * (math.log(2) + log_ndtr(-jnp.abs(u))),
+        lambda r: -jnp.sign(r) * ndtri(jnp.exp(-jnp.abs(r)) / 2),
+        lambda u: -(u**2 + math.log(2 * math.pi)) / 2 - log_ndtr(-jnp.abs(u)),
+    ),
+}
 _FARTHEST = 40.0  # From 0, for a draw of a bounded latent. Gamma(0.001, 0.001) draws exact zeros.
 
 
@@ -31,7 +43,7 @@ def _is_bounded(site: Site) -> bool:
 
 def _can_standardise(site: Site) -> bool:
     kind = type(site.base).__name__
-    return kind in _HEAVY or (kind in _LOCATED and any(node.latents for node in jax.tree.leaves(site.base)))
+    return kind in _WARPS or (kind in _LOCATED and any(node.latents for node in jax.tree.leaves(site.base)))
 
 
 def _standardised(base: Any, x: Array, inverse: bool) -> tuple[Array, Array]:
@@ -43,11 +55,9 @@ def _standardised(base: Any, x: Array, inverse: bool) -> tuple[Array, Array]:
         else:
             result = base.loc + (root @ x[..., None])[..., 0]
         return result, jnp.log(jnp.diagonal(root, 0, -2, -1))
-    result, stretch = (x - base.loc) / base.scale if inverse else x, jnp.broadcast_to(jnp.log(base.scale), x.shape)
-    if type(base).__name__ in _HEAVY:  # sinh turns polynomial tails into exponential ones
-        noise = jnp.arcsinh(result) if inverse else x
-        result, stretch = noise if inverse else jnp.sinh(x), stretch + jnp.logaddexp(noise, -noise) - math.log(2)
-    return result if inverse else base.loc + base.scale * result, stretch
+    forward, backward, log_slope = _WARPS.get(type(base).__name__, (lambda u: u, lambda r: r, jnp.zeros_like))
+    noise = backward((x - base.loc) / base.scale) if inverse else x
+    return noise if inverse else base.loc + base.scale * forward(noise), jnp.log(base.scale) + log_slope(noise)
 
 
 class Space:
