@@ -71,7 +71,7 @@ class DenseLaplace(Scheduled):
         # Past a few units on a log scale, a Gaussian's draws would overflow the model.
         self._spread = np.where(self.space.bounded, np.minimum(self._spread, 3.0), self._spread)
         # A very vague prior on a scale has its median at an absurd value, where Newton's method crawls.
-        self._start = np.where(np.abs(self._start) < high - low, 1e-3 * self._spread, self._start)
+        self._start = np.where(np.abs(self._start) < high - low, 0.0, self._start)
 
     def init(self) -> Fit:
         return Fit(Dense(self._start, np.diag(self._spread)), 0.0, -1.0, False)

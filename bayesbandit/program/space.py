@@ -29,7 +29,8 @@ _WARPS: dict[str, Any] = {
     "Cauchy": _SINH,
     "StudentT": _SINH,
     "Laplace": (
-        lambda u: -jnp.sign(u) * (math.log(2) + log_ndtr(-jnp.abs(u))),
+        # At 0 it must take the side that the derivative of `abs` takes, whatever the rounding.
+        lambda u: jnp.where(u >= 0, 1, -1) * (1e-15 - math.log(2) - log_ndtr(-jnp.abs(u))),
         lambda r: -jnp.sign(r) * ndtri(jnp.exp(-jnp.abs(r)) / 2),
         lambda u: -(u**2 + math.log(2 * math.pi)) / 2 - log_ndtr(-jnp.abs(u)),
     ),
