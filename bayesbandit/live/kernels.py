@@ -50,7 +50,7 @@ class Kernels:
         self.row_span = slice(3, 3 + self._layout.width)
         self.context_span = slice(self.row_span.stop, self.row_span.stop + context.stop - context.start)
         self.mask_span = slice(self.context_span.stop, self.context_span.stop + step.program.n_arms)
-        self.round = compiled(self._round, donate=0)
+        self.round = compiled(self._round, donate=0, brief=True)
         self.choose_rows = compiled(self._choose_rows)
         self.chances = compiled(self._chances)
         self.learn_rows = compiled(self._learn_rows, donate=0)

@@ -15,6 +15,8 @@ R = TypeVar("R")
 # XLA stops at 256-bit vectors by default; the samplers gain 30% from wider ones where the CPU has them.
 # Its YNNPACK fusions suit large arrays, and double the time of our many small reductions.
 _OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+# The default schedule hands independent steps to other threads, and waking one outlasts a live round.
+_SERIAL = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 def in_float64(function: Callable[P, R]) -> Callable[P, R]:
@@ -28,13 +30,13 @@ def in_float64(function: Callable[P, R]) -> Callable[P, R]:
     return scoped
 
 
-def compiled(function: Callable[..., Any], donate: int | None = None, inline: bool = False) -> Any:
+def compiled(function: Callable[..., Any], donate: int | None = None, inline: bool = False, brief: bool = False) -> Any:
     """`jax.jit` with our compiler options. Argument number `donate` is overwritten in place.
 
-    `inline` runs it on `inline_device` even where no argument lies there.
+    `inline` runs it on `inline_device` even where no argument lies there. `brief` is for work of microseconds.
     """
     placement: Any = {"out_shardings": jax.sharding.make_single_device_sharding(inline_device())} if inline else {}
-    return jax.jit(function, donate_argnums=donate, compiler_options=_OPTIONS, **placement)
+    return jax.jit(function, donate_argnums=donate, compiler_options=_OPTIONS | (_SERIAL if brief else {}), **placement)
 
 
 def run_once(function: Callable[[], R]) -> R:
