@@ -8,7 +8,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
@@ -52,7 +52,7 @@ def independent_reference(marginals, rewards, likelihood):
         table, p_best = likelihood(rewards, x[:, None], a), cells.sum(1)
         predictive = masses[a] @ table / (masses[a] @ table).sum()
         variance = predictive @ (rewards - predictive @ rewards) ** 2
-        found["variance"].append(p_best @ (cells @ x / p_best - masses[a] @ x) ** 2 / (2 * variance))
+        found["variance"].append(p_best @ (cells @ x / (p_best + 1e-300) - masses[a] @ x) ** 2 / (2 * variance))
         found["best_arm"].append(mutual_information(cells @ table))
         found["parameters"].append(mutual_information(masses[a][:, None] * table))
     return found | {"regret": np.diff(cdfs.prod(0)) @ x - masses @ x, "p_best": p_best}
@@ -93,6 +93,18 @@ def test_the_grid_follows_the_posterior(alpha, beta):
     agent = bb.Agent(bb.models.BetaBernoulli(np.array(alpha), np.array(beta)), 3, IDS())
     assert_agrees(agent, expected, 0.02)
     np.testing.assert_allclose(agent.information()["p_best"], expected["p_best"], rtol=0.02)
+
+
+@settings(max_examples=12)
+@given(st.lists(st.tuples(st.floats(0, 1), st.sampled_from([0, 3, 20, 200, 3000])), min_size=3, max_size=3))
+def test_any_counts_match_fine_integration(arms):
+    successes, trials = zip(*((int(rate * count), count) for rate, count in arms), strict=True)
+    marginals = [stats.beta(1 + won, 1 + tried - won) for won, tried in zip(successes, trials, strict=True)]
+    expected = independent_reference(marginals, np.arange(2), lambda y, x, arm: stats.bernoulli.pmf(y, x))
+    table = with_clicks(bb.Agent(clicks, 3, IDS()), successes, trials).information()
+    np.testing.assert_allclose(table["p_best"], expected["p_best"], rtol=0.02, atol=2e-6)
+    np.testing.assert_allclose(table["regret"], expected["regret"], rtol=0.02, atol=2e-6)
+    np.testing.assert_allclose(table["gain"], expected["variance"], rtol=0.02, atol=1e-5)
 
 
 NOISE = np.array([1.0, 0.3, 2.0])

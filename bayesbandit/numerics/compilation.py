@@ -76,3 +76,11 @@ def elementwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
         return flat(*jnp.broadcast_arrays(*arrays)), True
 
     return functools.wraps(function)(lambda *arrays: flat(*jnp.broadcast_arrays(*arrays)))
+
+
+def one_at_a_time(function: Callable[[], R]) -> R:
+    """Call `function`, and let any `vmap` around it become a loop, so that large intermediates are held only once."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+    looped = jax.custom_batching.sequential_vmap(lambda inputs: jax.core.eval_jaxpr(traced.jaxpr, inputs))
+    result: R = jax.tree.unflatten(jax.tree.structure(shapes), looped([jnp.asarray(x) for x in traced.consts]))
+    return result

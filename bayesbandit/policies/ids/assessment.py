@@ -1,15 +1,17 @@
 """Each arm's regret and gain, by the best method that a belief allows."""
 
+import functools
 from typing import Literal
 
 import jax.numpy as jnp
 from jax import Array
 
 from bayesbandit.contracts import Atoms, Belief, Columns
+from bayesbandit.numerics.compilation import one_at_a_time
 from bayesbandit.numerics.keys import hashed
-from bayesbandit.policies.ids.integration import integrate
+from bayesbandit.policies.ids.integration import FEW_ARMS, integrate
 from bayesbandit.policies.ids.measures import Assessment
-from bayesbandit.policies.ids.weighing import best_arms, mutual_gains, variance_gains, weigh, weigh_variances
+from bayesbandit.policies.ids.weighing import best_arms, mutual_gains, variance_gains, weigh
 
 Information = Literal["variance", "best_arm", "parameters"]
 
@@ -25,9 +27,17 @@ def assess(key: Array, belief: Belief, information: Information, draws: int) -> 
     if information == "parameters" and (gain := belief.parameter_information()) is not None:
         return assess(key, belief, "variance", draws)._replace(gain=gain)
     if marginals is not None and (information == "variance" or (information == "best_arm" and marginals.updates)):
-        return integrate(marginals, available, mutual=information == "best_arm")
+        integral = functools.partial(integrate, marginals, available, mutual=information == "best_arm")
+        return integral() if len(available) <= FEW_ARMS else one_at_a_time(integral)
+    return one_at_a_time(lambda: _assess_points(key, belief, information, draws))
+
+
+def _assess_points(key: Array, belief: Belief, information: Information, draws: int) -> Assessment:
+    available = belief.available
     if information == "variance":
-        return weigh_variances(belief.predictions(key, draws), available, belief.finite)
+        predictions = belief.predictions(key, draws)
+        gains = variance_gains(predictions, best_arms(predictions.values, available), len(available))
+        return weigh(predictions.weights, predictions.values, available, gains, belief.finite)
     atoms = belief.atoms(key, draws)
     return _assess_atoms(key, atoms, information, best_arms(atoms.values(), available), len(available), belief.finite)
 

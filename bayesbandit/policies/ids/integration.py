@@ -10,7 +10,7 @@ from jax import Array
 from bayesbandit.contracts import Marginals
 from bayesbandit.policies.ids.measures import Assessment, divergence
 
-_FEW_ARMS, _POINTS, _POINTS_FOR_MANY = 32, 64, 192  # The best of many arms has the sharper distribution
+FEW_ARMS, _POINTS, _POINTS_FOR_MANY = 32, 64, 192  # The best of many arms has the sharper distribution
 _ROUNDING = 1e-5  # Of a float32 sum of masses
 
 
@@ -42,7 +42,7 @@ def _running_integral(count: int) -> np.ndarray:
 
 def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessment:
     """The gain is from the variance of conditional means, or is the `mutual` information with the best arm."""
-    count = _POINTS if len(available) <= _FEW_ARMS else _POINTS_FOR_MANY
+    count = _POINTS if len(available) <= FEW_ARMS else _POINTS_FOR_MANY
     points, lengths, unit = _grid(marginals, available, count)
     # The logarithm needs float64 at large counts. What follows does not.
     density = jnp.exp((marginals.log_density(points) + jnp.log(unit)).astype(jnp.float32))
@@ -84,4 +84,4 @@ def _mutual_information(chances: Array, changes: Array, wins: Array, cdf: Array,
         return chances @ (divergence(moved / p_best) @ p_best)
 
     parts = jnp.arange(len(p_best)), chances.astype(jnp.float32), changes / cdf[:, None]
-    return jax.vmap(of_arm)(parts) if len(p_best) <= _FEW_ARMS else jax.lax.map(of_arm, parts)
+    return jax.lax.map(of_arm, parts, batch_size=FEW_ARMS)

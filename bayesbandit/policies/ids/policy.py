@@ -13,6 +13,7 @@ from jax import Array
 
 from bayesbandit.contracts import Belief, Columns, Policy, Row, State
 from bayesbandit.errors import InputError, require_count
+from bayesbandit.numerics.compilation import one_at_a_time
 from bayesbandit.numerics.keys import derive
 from bayesbandit.policies.ids.assessment import Information, assess, assess_contexts, sound_measure
 from bayesbandit.policies.ids.measures import Assessment
@@ -68,7 +69,9 @@ class InformationDirectedSampling(Policy):
         if self.contexts is None:
             everywhere = jax.tree.map(lambda x: x[None], assess(key, belief, information, self.draws))
         else:
-            everywhere = assess_contexts(key, belief, information, self.draws, self.contexts.columns)
+            everywhere = one_at_a_time(
+                lambda: assess_contexts(key, belief, information, self.draws, self.contexts.columns)
+            )
         here = Assessment(*(x[0] for x in everywhere))
         if self.pure_exploration:
             return here, most_informative(here.regret, here.gain, belief.available)

@@ -1,5 +1,7 @@
 """Regret and gain from weighted points: exact for a finite set of hypotheses, and estimates from draws."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -15,9 +17,17 @@ _FEW_CLASSES = 64  # Up to here a product with their indicators is faster than a
 
 def best_arms(values: Array, available: Array) -> Array:
     """For each point, the first of the available arms with the highest value. Two passes beat XLA's `argmax`."""
-    top = jnp.where(available[:, None], values, -jnp.inf).max(0)
+    top = _fold(jnp.maximum, jnp.where(available[:, None], values, -jnp.inf))
     arms = jnp.where(available, jnp.arange(len(values)), len(values) - 1).astype(jnp.float32)[:, None]
-    return jnp.where(values == top, arms, len(values) - 1).min(0).astype(jnp.int32)
+    return _fold(jnp.minimum, jnp.where(values == top, arms, len(values) - 1)).astype(jnp.int32)
+
+
+def _fold(pick: Callable[[Array, Array], Array], table: Array) -> Array:
+    """The largest or least of each column, by halves: XLA does not vectorise a reduction over the first axis."""
+    while len(table) > 1:
+        half = (len(table) + 1) // 2
+        table = pick(table[:half], table[-half:])
+    return jax.lax.optimization_barrier(table[0])
 
 
 def _by_class(terms: Array, classes: Array, count: int) -> Array:
@@ -69,20 +79,6 @@ def weigh(weights: Array, values: Array, available: Array, gains: Gains, finite:
         lambda: (jnp.zeros(()), jnp.zeros(len(values))),
     )
     return Assessment(regret + risk, gains[0] + share * gains[1], p_best)
-
-
-def weigh_variances(predictions: Predictions, available: Array, finite: bool) -> Assessment:
-    same = predictions.means is predictions.values
-
-    @jax.custom_batching.sequential_vmap  # One run's draws fit the cache, and a chunk's do not
-    def one(predictions: Predictions, available: Array) -> Assessment:
-        weights, values = predictions[:2]
-        predictions = predictions._replace(means=values) if same else predictions
-        gains = variance_gains(predictions, best_arms(values, available), len(available))
-        return weigh(weights, values, available, gains, finite)
-
-    result: Assessment = one(predictions._replace(means=None) if same else predictions, available)  # type: ignore[arg-type]
-    return result
 
 
 def _unseen_upset(weights: Array, values: Array, available: Array, leader: Array) -> tuple[Array, Array]:
