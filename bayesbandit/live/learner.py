@@ -182,9 +182,12 @@ class Learner:
         """Take over the state, brought to within `behind` rows of the log."""
         current, self._current = self._current, None
         knowledge, learned = current or (place_inline(self._checkpoint.knowledge), self._checkpoint.rows)
-        if self.count - learned > behind:
-            return self._advance(knowledge, learned, self.count), self.count
-        return knowledge, learned
+        if self.count - learned <= behind:
+            return knowledge, learned
+        knowledge = self._advance(knowledge, learned, self.count)
+        if self.count - learned >= _LARGE_BATCH:  # So that no replay has to cross it
+            self._checkpoint = Checkpoint(jax.tree.map(np.array, knowledge), self.count)
+        return knowledge, self.count
 
     def _keep(self, knowledge: Knowledge) -> None:
         if self.count - self._checkpoint.rows >= self._interval:
@@ -195,8 +198,8 @@ class Learner:
         size = max(_BATCH_NUMBERS // self.layout.width, 1)
         for begin in range(start, stop, size):
             rows = self._log[begin : min(begin + size, stop)]
-            # An engine that refreshes may skip a large batch and refit, which a replay cannot.
-            large = len(rows) >= _LARGE_BATCH and not (replaying and self.step.refreshes)
+            # A batch update reaches the same posterior in another form, in which a key gives other draws.
+            large = len(rows) >= _LARGE_BATCH and not replaying
             posterior = (
                 place_inline(self.step.posterior.update_many(knowledge.posterior, self.layout.unpack(rows)))
                 if large
