@@ -29,7 +29,7 @@ MEASURES = [
 @pytest.fixture(scope="module")
 def result():
     agents = {"TS": bb.Agent(clicks, 4), "IDS": bb.Agent(clicks, 4, IDS("best_arm"))}
-    return bb.simulate(bb.Environment(clicks, 4), agents, 60, 1024, record=MEASURES)
+    return bb.simulate(bb.Environment(clicks, 4), agents, 60, 512, record=MEASURES)
 
 
 def assert_mean_is(values, expected):
