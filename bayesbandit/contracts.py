@@ -92,7 +92,7 @@ class Marginals(NamedTuple):
     upper: Array
     mean: Array
     spread: Array
-    reward_sd: Array  # Of the next reward, whose mean is the value
+    noise: Array  # The expected variance of a reward around the value
     # From points to the chances of each arm's next rewards, (arms, rewards), and to what each would add to the
     # arm's distribution function, (arms, rewards, points). None where that has no closed form.
     updates: Callable[[Array], tuple[Array, Array]] | None = None

@@ -45,9 +45,8 @@ def independent_reference(marginals, rewards, likelihood):
             beats = (masses[b] * others)[::-1].cumsum()[::-1] - masses[b] * others / 2
             cells[b] = masses[a] * (others if a == b else beats)
         table, p_best = likelihood(rewards, x[:, None], a), cells.sum(1)
-        predictive = masses[a] @ table / (masses[a] @ table).sum()
-        variance = predictive @ (rewards - predictive @ rewards) ** 2
-        found["variance"].append(p_best @ (cells @ x / (p_best + 1e-300) - masses[a] @ x) ** 2 / (2 * variance))
+        noise = masses[a] @ (table * (rewards - x[:, None]) ** 2).sum(1) / (masses[a] @ table).sum()
+        found["variance"].append(p_best @ (cells @ x / (p_best + 1e-300) - masses[a] @ x) ** 2 / (2 * noise))
         found["best_arm"].append(mutual_information(cells @ table))
         found["parameters"].append(mutual_information(masses[a][:, None] * table))
     return found | {"regret": np.diff(cdfs.prod(0)) @ x - masses @ x, "p_best": p_best}
@@ -187,4 +186,4 @@ def test_a_gaussian_hierarchy_matches_numpy_draws():
     explained = sum(np.mean(best == b) * (values[best == b].mean(0) - values.mean(0)) ** 2 for b in range(3))
     table = agent.information([0.7])
     np.testing.assert_allclose(table["regret"], values.max(1).mean() - values.mean(0), rtol=0.02)
-    np.testing.assert_allclose(table["gain"], explained / (2 * (values.var(0) + 1)), rtol=0.1)
+    np.testing.assert_allclose(table["gain"], explained / 2, rtol=0.1)

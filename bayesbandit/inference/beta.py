@@ -43,8 +43,8 @@ class BetaBelief(CountBelief):
             return (self.parameters / (a + b)).T, changes
 
         place = span(jnp.log((a + 0.5) / (b + 0.5)), jnp.sqrt(1 / (a + 0.5) + 1 / (b + 0.5)), a, b)
-        reward_sd = jnp.sqrt(trials * a * b * (a + b + trials) / (a + b + 1)) / (a + b)
-        return Marginals(log_density, *place, self.mean(), trials / (a + b), reward_sd, None if total else updates)
+        noise = trials * a * b / ((a + b) * (a + b + 1))
+        return Marginals(log_density, *place, self.mean(), trials / (a + b), noise, None if total else updates)
 
     def parameter_information(self) -> Array | None:
         if "total_count" in self.site.parameters or self.program.records_value:

@@ -38,7 +38,7 @@ class GammaBelief(CountBelief):
             return shape[:, None] * t - jnp.exp(t) / unit[:, None] - constant[:, None]
 
         place = span(jnp.log((shape + 0.5) * unit), (shape + 0.5) ** -0.5, shape, jnp.inf)
-        return Marginals(log_density, *place, shape * unit, unit, jnp.sqrt(shape * unit * (1 + unit)))
+        return Marginals(log_density, *place, shape * unit, unit, shape * unit)
 
 
 class WaitingBelief(CountBelief):

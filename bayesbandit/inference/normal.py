@@ -29,4 +29,4 @@ def normal_marginals(mean: Array, sd: Array, noise: Array) -> Marginals:
     def log_density(t: Array) -> Array:
         return -(scores(t) ** 2) / 2 - constant[:, None]
 
-    return Marginals(log_density, mean, sd, mean - _REACH * sd, mean + _REACH * sd, mean, sd**2, reward_sd, updates)
+    return Marginals(log_density, mean, sd, mean - _REACH * sd, mean + _REACH * sd, mean, sd**2, noise, updates)

@@ -62,8 +62,8 @@ def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessmen
     if mutual and marginals.updates:
         gain = _mutual_information(*marginals.updates(points), wins, cdf, p_best)
     else:
-        # How far a's mean reward moves, in its standard deviations, on learning that b is best
-        per_tie = (slope / jnp.maximum(marginals.reward_sd, 1e-150)).astype(jnp.float32)
+        # How far a's mean reward moves, in standard deviations of its noise, on learning that b is best
+        per_tie = (slope / jnp.sqrt(jnp.maximum(marginals.noise, 1e-20 * slope**2 + 1e-300))).astype(jnp.float32)
         shifts = jnp.where(own, contested[:, None], -ties) / p_best * per_tie[:, None]
         gain = (shifts * p_best * shifts).sum(1) / 2
 

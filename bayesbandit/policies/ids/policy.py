@@ -29,7 +29,7 @@ class InformationDirectedSampling(Policy):
     It beats Thompson sampling where an arm can teach about others, and costs more for each decision.
 
     Args:
-        information: "variance" (of a reward's mean given the best arm, over the reward's own), "best_arm" (mutual
+        information: "variance" (of a reward's mean given the best arm, over its noise), "best_arm" (mutual
             information with it) or "parameters" (mutual information with the latents). By default "variance"
             where a reward's mean carries what it has to tell, and otherwise "best_arm".
         exponent: of the regret, 1 or more. A larger one explores less.

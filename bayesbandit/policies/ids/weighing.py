@@ -38,13 +38,13 @@ def _by_class(terms: Array, classes: Array, count: int) -> Array:
 
 
 def variance_gains(predictions: Predictions, classes: Array, count: int) -> Gains:
-    """The variance of a reward's conditional mean over twice the reward's own: a weak signal's mutual information."""
+    """The variance of a reward's conditional mean over twice that of its noise: a weak signal's mutual information."""
     weights, _, means, noise = predictions
     deviations = means - (means @ weights)[:, None]
     variance = deviations**2 @ weights
     masses, sums = _by_class(weights, classes, count), _by_class(weights * deviations, classes, count)
     explained = sums**2 @ jnp.where(masses > 0, 1 / masses, 0)
-    total = 2 * jnp.maximum(variance + noise, 1e-300)
+    total = 2 * jnp.maximum(noise, 1e-20 * variance.astype(float) + 1e-300)  # A reward may have no noise
     return explained / total, variance / total
 
 
