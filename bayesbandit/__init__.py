@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bayesbandit import bounds, models, policies
-    from bayesbandit.agent import Agent
+    from bayesbandit.agent import Agent, load
     from bayesbandit.errors import InferenceWarning, InputError, ModelError
     from bayesbandit.experiment import Result, simulate
     from bayesbandit.experiments.environment import Environment
@@ -34,6 +34,7 @@ _HOMES = {
     "Result": "experiment",
     "SequentialMonteCarlo": "inference.smc",
     "ThompsonSampling": "policies",
+    "load": "agent",
     "simulate": "experiment",
 }
 
@@ -54,6 +55,7 @@ __all__ = [
     "SequentialMonteCarlo",
     "ThompsonSampling",
     "bounds",
+    "load",
     "models",
     "policies",
     "simulate",

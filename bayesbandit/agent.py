@@ -1,11 +1,16 @@
 """The public agent: the live driver, with the diagnostics that sit above it."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
+from bayesbandit.contracts import Engine, Policy
 from bayesbandit.diagnostics.export import to_datatree
 from bayesbandit.errors import InputError, require_count
+from bayesbandit.live import saving
 from bayesbandit.live.agent import LiveAgent
+from bayesbandit.live.core import in_turn
 from bayesbandit.policies import InformationDirectedSampling
+from bayesbandit.program.tracing import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,10 +28,16 @@ class Agent(LiveAgent):
         seed: with the same calls, the same seed gives the same decisions. None takes a fresh one.
         features: a fixed table `(arms, d)`.
         levels: for each categorical context column, its labels or their count. The model gets their codes.
+        floor: the least probability of each available arm.
+        half_life: the number of observations after which a row counts for half.
+        journal: an SQLite file that keeps every decision and reward. Reopening it resumes, and processes may share it.
+        window: learn from the last rows alone: this many, and up to an eighth more.
+        refit: accept a journal that was written with another model, and refit this one to it.
 
-    A call that raises `InputError` or `ModelError` leaves the agent as it was.
+    A call that raises `InputError` or `ModelError` leaves the agent as it was. Threads may share an agent.
     """
 
+    @in_turn()
     def posterior(self, draws: int = 1000) -> "xr.DataTree":
         """Posterior draws for ArviZ: `agent.posterior()["posterior"][site]` is `(chain, draw, ...)`."""
         binding = self._for_looking()
@@ -44,3 +55,18 @@ class Agent(LiveAgent):
         _, columns = self._look("information", context, features, available)
         table = pd.DataFrame(columns, pd.Index(self.arms, name="arm", tupleize_cols=False))
         return table[["regret", "gain", "ratio", "p_best", "probability"]]
+
+
+def load(
+    path: str | os.PathLike[str],
+    model: Model,
+    *,
+    policy: Policy | None = None,
+    inference: Engine | None = None,
+    refit: bool = False,
+) -> Agent:
+    """The agent that `save` wrote. A file holds no code, so pass the `model`, and any `policy` of your own.
+
+    A model that computes something else than the saved one is refused, unless `refit` asks to fit it to the history.
+    """
+    return saving.load(Agent, path, model, policy, inference, refit)

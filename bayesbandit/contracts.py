@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -26,6 +27,15 @@ class Row(NamedTuple):
     context: Columns = None
     features: Array | None = None
     reward: Columns = None
+    repeats: Any = None  # Read it as `weight`
+
+    @property
+    def weight(self) -> Any:
+        """How many such rows this one stands for. It need not be whole."""
+        return 1.0 if self.repeats is None else self.repeats
+
+
+ROW_KINDS = ("arm", "context", "features", "reward")  # What a model can read of a row
 
 
 class Query(NamedTuple):
@@ -168,6 +178,10 @@ class Posterior(ABC):
     @abstractmethod
     def draw(self, key: Array, state: State) -> Latents: ...
 
+    @abstractmethod
+    def forget(self, state: State, keep: Array) -> State:
+        """Raise the likelihood of all rows so far to the power `keep`, from 0 to 1."""
+
     def update_many(self, state: State, rows: Row) -> State | None:
         """Learn from a large NumPy batch faster than `update` can row by row, or return None.
 
@@ -183,6 +197,16 @@ class Refreshing(Posterior):
     """
 
     alone = False  # Set where nearly every round refreshes, so that nothing is gained by playing runs together
+
+    def forget(self, state: State, keep: Array) -> State:
+        return state  # It is the history that fades, and a refresh follows
+
+    @abstractmethod
+    def outdated(self, state: State, rows: Any) -> State:
+        """A state that is due a full refresh, since the history changed behind its back and gained `rows` rows."""
+
+    def update_many(self, state: State, rows: Row) -> State:
+        return self.outdated(state, np.broadcast_to(rows.weight, len(rows.arm)).sum())
 
     @abstractmethod
     def stale(self, state: State) -> Array: ...
@@ -233,6 +257,10 @@ class Policy(ABC):
         return ()
 
     def update(self, state: State, row: Row) -> State:
+        return state
+
+    def forget(self, state: State, keep: Array) -> State:
+        """Scale down what the state holds of past rows, for an agent that forgets."""
         return state
 
     @abstractmethod

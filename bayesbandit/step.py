@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array
 
 from bayesbandit.contracts import Belief, Engine, Policy, Posterior, Query, Refreshing, Row, win_shares, winners
+from bayesbandit.inference.history import History
 from bayesbandit.numerics.keys import words
 from bayesbandit.program.program import Program
 from bayesbandit.program.validity import Validity
 
 _DRAW_BATCH = 256
+_FADED = 2**-0.125  # An engine that refreshes catches up with forgetting eight times in each half-life
 
 
 class Knowledge(NamedTuple):
@@ -24,11 +26,19 @@ class Knowledge(NamedTuple):
     policy: Any
 
 
+class Decided(NamedTuple):
+    key: Array
+    arm: Array
+    place: Array | None  # In a slate
+
+
 @dataclass(frozen=True)
 class Step:
     program: Program
     engine: Engine
     policy: Policy
+    floor: float = 0.0
+    half_life: float | None = None
 
     @functools.cached_property
     def posterior(self) -> Posterior:
@@ -51,36 +61,80 @@ class Step:
     def learn(self, knowledge: Knowledge, row: Row) -> Knowledge:
         return Knowledge(self.posterior.update(knowledge.posterior, row), self.policy.update(knowledge.policy, row))
 
+    def forget(self, knowledge: Knowledge, keep: Any) -> Knowledge:
+        return Knowledge(self.posterior.forget(knowledge.posterior, keep), self.policy.forget(knowledge.policy, keep))
+
+    def stale(self, state: Any, history: History) -> Array:
+        posterior: Any = self.posterior
+        return posterior.stale(state) | (history.keep < _FADED)  # type: ignore[no-any-return]
+
+    def refresh(self, key: Array, state: Any, history: History) -> tuple[Any, History, Array]:
+        """For an engine that refreshes. Also says whether it failed."""
+        posterior: Any = self.posterior
+
+        def fade(_: Array, parts: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+            return posterior.outdated(parts[0], 0.0), parts[1] * parts[2], jnp.ones(())
+
+        # A loop of at most one turn: unlike `cond`, it copies nothing when it is skipped.
+        state, counts, keep = jax.lax.fori_loop(
+            0, (history.keep < _FADED).astype(int), fade, (state, history.counts, history.keep)
+        )
+        state, history = posterior.refresh(key, state, history._replace(counts=counts, keep=keep))
+        return state, history, posterior.failed(state)
+
     def belief(self, knowledge: Knowledge, query: Query) -> Belief:
         return self.posterior.belief(knowledge.posterior, query)
 
+    def _explores(self, key: Array, available: Array) -> Array:
+        """Whether the floor takes this decision from the policy, and makes it at random."""
+        return jax.random.uniform(jax.random.fold_in(key, 0)) < self.floor * available.sum()
+
+    def _scores(self, key: Array, knowledge: Knowledge, belief: Belief) -> tuple[Array, Array]:
+        """Each arm's score, and its ticket for a tie: random high bits above its position."""
+        score_key, tie_key = jax.random.split(key)
+        scores, arms = self.policy.scores(score_key, knowledge.policy, belief), jnp.arange(self.program.n_arms)
+        return scores, (words(tie_key, arms) >> 33 << 32).astype(int) | arms
+
     def choose(self, key: Array, knowledge: Knowledge, query: Query) -> Array:
         """The position of the arm to play, or -1 where a score is NaN."""
-        score_key, tie_key = jax.random.split(key)
-        scores = self.policy.scores(score_key, knowledge.policy, self.belief(knowledge, query))
-        won = winners(scores, query.available)
-        # Random high bits above each arm's position: one plain maximum breaks ties and names the winner.
-        arms = jnp.arange(len(won))
-        tickets = (words(tie_key, arms) >> 33 << 32).astype(int) | arms
-        return jnp.where(won, tickets, -1).max().astype(jnp.int32)
+        scores, tickets = self._scores(key, knowledge, self.belief(knowledge, query))
+        if self.floor:
+            scores = jnp.where(self._explores(key, query.available), 0.0, scores)
+        # One plain maximum breaks ties and names the winner.
+        return jnp.where(winners(scores, query.available), tickets, -1).max().astype(jnp.int32)
+
+    def rank(self, key: Array, knowledge: Knowledge, query: Query) -> Array:
+        """The arms in order of score, the available ones first. All are -1 where a score is NaN."""
+        scores, tickets = self._scores(key, knowledge, self.belief(knowledge, query))
+        order = _in_order(jnp.where(self._explores(key, query.available), 0.0, scores), tickets, query.available)
+        return jnp.where(jnp.any(query.available & jnp.isnan(scores)), -1, order)
 
     def probabilities(
-        self, key: Array, knowledge: Knowledge, query: Query, draws: int, chosen: Array | None = None
+        self, key: Array, knowledge: Knowledge, query: Query, draws: int, decided: Decided | None = None
     ) -> Array:
-        """Each arm's chance of being played: exact, or its share of wins in `draws` draws.
+        """Each arm's chance of being played, or of a place in a slate: exact, or its share of `draws` draws.
 
-        The draw that picked a `chosen` arm counts as one more, so that the arm's share is never 0.
+        The draw that `decided` counts as one more. Its arm's share is then never 0, and has an unbiased inverse.
         """
-        belief = self.belief(knowledge, query)
-        exact = self.policy.probabilities(knowledge.policy, belief)
-        if exact is not None:
-            return exact
+        belief, place = self.belief(knowledge, query), None if decided is None else decided.place
 
         def shares(key: Array) -> Array:
-            return win_shares(self.policy.scores(key, knowledge.policy, belief), query.available)
+            if place is None:
+                return win_shares(self.policy.scores(key, knowledge.policy, belief), query.available)
+            order = _in_order(*self._scores(key, knowledge, belief), query.available)
+            return (jnp.arange(len(order)) == order[place]).astype(float)
 
-        wins = total_over_draws(shares, key, draws)
-        return wins / draws if chosen is None else wins.at[chosen].add(1) / (draws + 1)
+        chances = self.policy.probabilities(knowledge.policy, belief) if place is None else None
+        if chances is None:
+            wins = total_over_draws(shares, key, draws)
+            if decided is not None:
+                wins = wins.at[decided.arm].add(1.0 - self._explores(decided.key, query.available))
+            chances = wins / wins.sum()
+        return self.floor * query.available + (1 - self.floor * query.available.sum()) * chances
+
+
+def _in_order(scores: Array, tickets: Array, available: Array) -> Array:
+    return jnp.lexsort((-tickets, -scores, ~available))
 
 
 def total_over_draws(function: Any, key: Array, draws: int) -> Any:

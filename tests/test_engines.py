@@ -29,12 +29,13 @@ def agent_with(engine, **settings):
     return bb.Agent(logistic, 4, inference=engine, features=FEATURES, **settings)
 
 
-def on_a_grid(arm, click, half_width=4.0, centre=(0.0, 0.0)):
+def on_a_grid(arm, click, half_width=4.0, centre=(0.0, 0.0), weights=1.0):
     """The weights at the points of a fine grid, and the posterior mass of each."""
     axis = np.linspace(-half_width, half_width, 301)
     points = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2) + centre
     logits = points @ FEATURES.T
-    likelihood = logits @ np.bincount(arm, click, 4) - np.logaddexp(0, logits) @ np.bincount(arm, minlength=4)
+    likelihood = logits @ np.bincount(arm, weights * click, 4)
+    likelihood -= np.logaddexp(0, logits) @ np.bincount(arm, weights * np.ones(len(arm)), 4)
     return points, special.softmax(likelihood - (points**2).sum(1) / 2)
 
 
@@ -137,7 +138,7 @@ def test_identical_rows_are_merged(compilations):
     agent = copy.deepcopy(trained(bb.Laplace()))
     for _ in range(20):
         agent.update(np.tile(ARM, 10), np.tile(CLICK, 10))
-    assert not any("grown" in name for name in compilations)
+    assert not any("resized" in name for name in compilations)
     history = agent._binding.learner.history()
     assert int(history.filled) == 8 and np.asarray(history.counts).sum() == 60_300
 
@@ -187,3 +188,25 @@ def test_langevin_widens_a_gaussian_as_theory_says(engine, widening):
 def test_bad_settings_are_refused(make):
     with pytest.raises(bb.InputError, match="must"):
         make()
+
+
+@every_engine
+def test_a_tick_and_totals_weigh_the_rows(engine):
+    agent = copy.deepcopy(trained(engine))
+    agent.tick(0.1)
+    agent.update([0, 1], [0.8, 0.2], count=10)
+    arm, click = np.r_[ARM, 0, 1], np.r_[CLICK, 0.8, 0.2]
+    assert_matches(agent, *on_a_grid(arm, click, weights=np.r_[np.full(300, 0.1), 10, 10]))
+
+
+@every_engine
+def test_a_loaded_agent_goes_on_exactly(engine, tmp_path):
+    agent = copy.deepcopy(trained(engine))
+    agent.save(tmp_path / "agent.npz")
+    twins = agent, bb.load(tmp_path / "agent.npz", logistic)
+    for t in range(100):
+        decisions = [each.choose() for each in twins]
+        for each, decision in zip(twins, decisions, strict=True):
+            each.observe(decision, t % 3 == 0)
+        assert decisions[0].arm == decisions[1].arm
+    np.testing.assert_array_equal(*(each.posterior(5)["posterior"]["weights"] for each in twins))

@@ -1,5 +1,6 @@
 """Fitting a live agent to an environment, without changing the agent."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,8 @@ from bayesbandit.errors import InputError
 from bayesbandit.experiments.environment import Environment
 from bayesbandit.experiments.worlds import ModelWorld
 from bayesbandit.inference.history import History, empty
-from bayesbandit.live.agent import Binding, LiveAgent
+from bayesbandit.live.agent import LiveAgent
+from bayesbandit.live.binding import Binding
 from bayesbandit.live.inputs import TEXT
 from bayesbandit.live.refreshing import RefreshingLearner
 from bayesbandit.program.graph import Source
@@ -41,11 +43,24 @@ def enter(name: str, agent: Any, environment: Environment) -> Entrant:
         if column in environment.levels and labels.values != environment.levels[column].values:
             raise InputError(f"Agent {name!r} and the environment must list the same levels of {column!r}, in order.")
 
+    if agent._settings.window is not None or agent._settings.retired:
+        raise InputError(
+            f"Agent {name!r} has a window or retired arms, which only a live agent keeps. "
+            "Simulate one with half_life= in place of the window, and with the remaining arms."
+        )
+
     example = dict(environment.example)
-    own = agent._features if environment.features_are_fixed or _FEATURES not in example else None
+    own = agent._settings.features if environment.features_are_fixed or _FEATURES not in example else None
     if own is not None:
         example[_FEATURES] = own
-    binding = agent._binding or Binding(agent, example, {**environment.levels, **agent._levels})
+    with agent.turn():
+        return _fitted(name, agent, environment, example, own)
+
+
+def _fitted(name: str, agent: LiveAgent, environment: Environment, example: dict[Source, Any], own: Any) -> Entrant:
+    binding = agent._binding or Binding(
+        agent.model, replace(agent._settings, levels={**environment.levels, **agent._levels}), example
+    )
     _require_fit(name, binding.reader.layout, example, environment)
     learner = binding.learner
     # An agent that has seen nothing starts each run from the prior itself, not from its own draws of it.

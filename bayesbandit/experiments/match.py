@@ -12,7 +12,7 @@ from jax import Array
 from bayesbandit.contracts import Belief, Query, Row
 from bayesbandit.experiments.measures import Measures, Scene
 from bayesbandit.experiments.worlds import Situation, Truth, World
-from bayesbandit.inference.history import append
+from bayesbandit.inference.history import append, faded
 from bayesbandit.numerics.compilation import compiled
 from bayesbandit.numerics.keys import derive, hashed
 from bayesbandit.step import Knowledge, Step
@@ -105,25 +105,30 @@ class Match:
         return told._replace(waiting=waiting)
 
     def _learn(self, run: Run, row: Row) -> Run:
-        history = None if run.history is None else append(run.history, self.step.program.layout.pack(row))
-        return run._replace(knowledge=self.step.learn(run.knowledge, row), history=history)
+        knowledge, history = run.knowledge, run.history
+        if self.step.half_life is not None:
+            keep = 0.5 ** (1 / self.step.half_life)
+            knowledge, history = self.step.forget(knowledge, keep), history and faded(history, keep)
+        history = history and append(history, self.step.program.layout.pack(row))
+        return run._replace(knowledge=self.step.learn(knowledge, row), history=history)
 
     def _refresh(self, setting: Setting, t: Array, runs: Run) -> Run:
         """Refresh the stale runs of a chunk, one by one. Under `vmap` every run would pay for each."""
-        posterior: Any = self.step.posterior
-        stale = jax.vmap(posterior.stale)(runs.knowledge.posterior)
+        stale = jax.vmap(self.step.stale)(runs.knowledge.posterior, runs.history)
 
         def refresh(i: Array, changing: Any) -> Any:
             number = jnp.argmax(stale.cumsum() > i) if len(stale) > 1 else 0
-            (state, notes, failures), history = jax.tree.map(lambda x: x[number], (changing, runs.history))
+            (state, parts, failures), history = jax.tree.map(lambda x: x[number], (changing, runs.history))
             key = derive(hashed(runs.word[number], setting.agent_seed), _REFRESHES, t)
-            state, history = posterior.refresh(key, state, history._replace(notes=notes))
-            fresh = state, history.notes, failures + posterior.failed(state)
+            state, history, failed = self.step.refresh(key, state, history._replace(**parts))
+            fresh = state, {name: getattr(history, name) for name in parts}, failures + failed
             return jax.tree.map(lambda whole, part: whole.at[number].set(part), changing, fresh)
 
-        changing = runs.knowledge.posterior, runs.history.notes, runs.failures
-        state, notes, failures = jax.lax.fori_loop(0, stale.sum(), refresh, changing)
-        history = runs.history._replace(notes=notes)
+        parts = {name: getattr(runs.history, name) for name in ("counts", "notes", "keep")}
+        state, parts, failures = jax.lax.fori_loop(
+            0, stale.sum(), refresh, (runs.knowledge.posterior, parts, runs.failures)
+        )
+        history = runs.history._replace(**parts)
         return runs._replace(knowledge=runs.knowledge._replace(posterior=state), history=history, failures=failures)
 
     def _rounds(self, setting: Setting, first: Array, stop: Array, runs: Run) -> Run:

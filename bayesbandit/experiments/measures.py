@@ -53,7 +53,7 @@ class Scene:
 
     def ratio(self, assessment: Assessment) -> Array:
         # Further draws would miss the rare plays that hold all of a nearly certain agent's gain.
-        if isinstance(self.step.policy, ThompsonSampling):
+        if isinstance(self.step.policy, ThompsonSampling) and not self.step.floor:
             chances = assessment.p_best
         else:
             chances = self.step.probabilities(self.key, self.knowledge, self.query, _DRAWS)

@@ -61,6 +61,34 @@ def condition(gaussian: Blocks, block: Array, design: Array, variance: Array) ->
     return Blocks(local, shared), design[0] ** 2 / variance
 
 
+def residuals(part: Any) -> Any:
+    """The rows that map `[a part's latents, the rest]` back to its noise, in NumPy or JAX. It is its own inverse."""
+    size, arrays = part.shape[-2], part.__array_namespace__()
+    identity = arrays.broadcast_to(arrays.eye(size), (*part.shape[:-1], size))
+    return arrays.linalg.solve(part[..., :size], arrays.concat([identity, -part[..., size:]], axis=-1))
+
+
+def blend(gaussian: Blocks, prior: Blocks, keep: Array) -> tuple[Blocks, Array, Array]:
+    """The Gaussian proportional to `gaussian^keep * prior^(1 - keep)`.
+
+    Also returns what is left of the summed squared residuals at its mean, by block and for the shared part.
+    """
+
+    def merge(part: Array, prior_part: Any, *more: Array) -> tuple[Array, Array]:
+        size, weighted = part.shape[-2], (jnp.sqrt(keep) * residuals(part), jnp.sqrt(1 - keep) * residuals(prior_part))
+        triangle = jnp.linalg.qr(jnp.concatenate([*weighted, *more], -2), mode="r")
+        return residuals(triangle[..., :size, :]), triangle[..., size:, size:]
+
+    (local, shared), of_blocks, of_shared, more = gaussian, jnp.zeros(0), jnp.zeros(()), []
+    if local is not None:
+        local, left = merge(local, prior.local)
+        more, of_blocks = [left.reshape(-1, left.shape[-1])], (left**2).sum((1, 2)) * (shared is None)
+    if shared is not None:
+        shared, left = merge(shared, prior.shared, *more)
+        of_shared = (left**2).sum()
+    return Blocks(local, shared), of_blocks, of_shared
+
+
 def draw_shared(key: Array, gaussian: Blocks, scale: Any) -> Array:
     """`[the shared latents, 1]`. It takes the ids below zero, and leaves the others to the blocks."""
     if gaussian.shared is None:

@@ -35,7 +35,10 @@ class CountPosterior(Posterior):
 
     def update(self, state: Array, row: Row) -> Array:
         entry, _ = self.structure.selection(row)
-        return state.at[:, entry].add(self.evidence(row))
+        return state.at[:, entry].add(row.weight * self.evidence(row))
+
+    def forget(self, state: Array, keep: Array) -> Array:
+        return self.structure.prior + keep * (state - self.structure.prior)
 
     def draw_at(self, key: Array, parameters: Array, entries: Array) -> Array:
         count = len(parameters)

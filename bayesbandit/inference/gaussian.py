@@ -21,6 +21,8 @@ from bayesbandit.program.cells import Design
 from bayesbandit.program.linear import Blocks, Linear
 from bayesbandit.program.program import Program
 
+_EQUATIONS = 1024  # Absorbed in one call
+
 
 class GaussianState(NamedTuple):
     gaussian: Blocks  # Where the variances are 1
@@ -53,7 +55,7 @@ class GaussianPosterior(Posterior):
     def _equation(self, row: Row) -> tuple[Array, Array]:
         """The row as "this block's design, times the latents, is standard normal noise"."""
         block, design = self.structure.predictor(row)
-        return block, blocks.less(design, row.reward) / self.noise_scale(row)
+        return block, blocks.less(design, row.reward) * jnp.sqrt(row.weight) / self.noise_scale(row)
 
     def noise_scale(self, row: Row) -> Array:
         """The noise's standard deviation, where any unknown variance is 1."""
@@ -69,7 +71,16 @@ class GaussianPosterior(Posterior):
         )
 
     def update(self, state: GaussianState, row: Row) -> GaussianState:
-        return self._absorb(state, *self._equation(row), 1.0)
+        return self._absorb(state, *self._equation(row), row.weight)
+
+    def forget(self, state: GaussianState, keep: Array) -> GaussianState:
+        gaussian, of_blocks, of_shared = blocks.blend(state.gaussian, self.structure.prior, keep)
+        if (variance := self.structure.variance) is None:
+            return GaussianState(gaussian, None)
+        variances = variance.prior + keep * (state.variances - variance.prior)
+        return GaussianState(
+            gaussian, variances.at[1, variance.of_block].add(of_blocks / 2).at[1, 0].add(of_shared / 2)
+        )
 
     def _absorb_leading(self, state: GaussianState, count: Array, equations: tuple[Array, ...]) -> GaussianState:
         result: GaussianState = jax.lax.fori_loop(
@@ -81,20 +92,24 @@ class GaussianPosterior(Posterior):
         """Rotate each block's equations, by QR, into a few for each of its unknowns. That changes no posterior."""
         width = self.structure.predictor.width
         block_of, designs = in_chunks(self._equations, rows, width)
+        weights = np.broadcast_to(rows.weight, len(block_of))
         order = np.argsort(block_of, kind="stable")
         found, starts, counts = np.unique(block_of[order], return_index=True, return_counts=True)
         tall = counts > 2 * width
         kept = order[~np.repeat(tall, counts)]
-        parts: list[tuple[np.ndarray, ...]] = [(block_of[kept], designs[kept], np.ones(len(kept)))]
+        parts: list[tuple[np.ndarray, ...]] = [(block_of[kept], designs[kept], weights[kept])]
         for block, start, count in zip(found[tall], starts[tall], counts[tall], strict=True):
-            triangle = np.linalg.qr(designs[order[start : start + count]], mode="r")
+            own = order[start : start + count]
+            triangle = np.linalg.qr(designs[own], mode="r")
             # One row's worth goes first: an update loses as many digits as it shrinks a standard deviation by.
-            for rows_worth in (1, count - 1):
-                share = triangle * np.sqrt(rows_worth / count)
-                parts.append((np.full(width, block), share, rows_worth * np.eye(1, width)[0]))
+            for share in (1 / count, 1 - 1 / count):
+                rows_worth = share * weights[own].sum() * np.eye(1, width)[0]
+                parts.append((np.full(width, block), triangle * np.sqrt(share), rows_worth))
         equations = tuple(map(np.concatenate, zip(*parts, strict=True)))
-        result: GaussianState = self._absorb_all(state, len(equations[0]), padded(equations))
-        return result
+        for start in range(0, len(equations[0]), _EQUATIONS):
+            some = tuple(part[start : start + _EQUATIONS] for part in equations)
+            state = self._absorb_all(state, len(some[0]), padded(some, _EQUATIONS))
+        return state
 
     def draw(self, key: Array, state: GaussianState) -> Latents:
         partition, variance = self.structure.partition, self.structure.variance

@@ -45,7 +45,7 @@ class GLMLaplace(Scheduled):
     def site(self, row: Row, mean: Array, variance: Array) -> tuple[Array, Array]:
         """The precision and shift of the Gaussian factor that stands for a row, given its predictor's moments."""
         sd, likelihood = jnp.sqrt(jnp.maximum(variance, 1e-24)), self.likelihood(row)
-        centre, spread = self.tilt(lambda s: likelihood(mean + sd * s))
+        centre, spread = self.tilt(lambda s: row.weight * likelihood(mean + sd * s))
         precision = jnp.maximum(1 / spread - 1, 1e-12) / sd**2
         return precision, precision * mean + centre / (spread * sd)
 
@@ -53,13 +53,13 @@ class GLMLaplace(Scheduled):
         block, design = self.linear.predictor(row)
         precision, shift = self.site(row, *blocks.marginal(state.gaussian, block, design))
         gaussian, _ = blocks.condition(state.gaussian, block, blocks.less(design, shift / precision), 1 / precision)
-        return state._replace(gaussian=gaussian, rows=state.rows + 1)
+        return state._replace(gaussian=gaussian, rows=state.rows + row.weight)
 
     def refresh(self, key: Array, state: Fit, history: History) -> tuple[Fit, History]:
         gaussian, converged = self.fit(state.gaussian, history)
         finite = jnp.array([jnp.isfinite(part).all() for part in jax.tree.leaves(gaussian)]).all()
         gaussian = jax.tree.map(lambda new, old: jnp.where(finite, new, old), gaussian, state.gaussian)
-        return Fit(gaussian, state.rows, state.rows * self.growth, ~(converged & finite)), history
+        return Fit(gaussian, state.rows, jnp.maximum(state.rows * self.growth, 2.0), ~(converged & finite)), history
 
     def designs(self, packed: Array) -> tuple[Row, Array, Array]:
         rows = self.program.layout.unpack(packed)

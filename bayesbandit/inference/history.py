@@ -11,6 +11,8 @@ from jax import Array, lax
 
 from bayesbandit.numerics.keys import hashed
 
+_LEAST_CAPACITY = 4096
+
 
 class History(NamedTuple):
     """Loops run over the filled rows only, so spare capacity costs memory but no time."""
@@ -20,11 +22,26 @@ class History(NamedTuple):
     notes: Array  # (capacity,): the engine's own; 0 for a new row
     table: Array  # (2 * capacity,): a hash table of positions plus 1
     filled: Array
+    keep: Array  # Forgetting that `counts` does not show yet: the true weights are `counts * keep`
 
 
-def empty(width: int, capacity: int = 4096) -> History:
+def empty(width: int) -> History:
+    capacity = _LEAST_CAPACITY
     blank: Any = np.zeros((capacity, width)), np.zeros(capacity), np.zeros(capacity), np.zeros(2 * capacity, np.int32)
-    return History(*blank, np.zeros((), int))  # type: ignore[call-arg]
+    return History(*blank, np.zeros((), int), np.ones(()))  # type: ignore[call-arg]
+
+
+def from_columns(rows: np.ndarray, counts: np.ndarray, notes: np.ndarray, keep: np.ndarray) -> History:
+    """From the filled part of another history."""
+    columns: Any = rows, counts, notes, None, np.array(len(rows)), keep
+    return resized(History(*columns), _capacity_for(len(rows)))  # type: ignore[no-any-return]
+
+
+def _capacity_for(rows: int) -> int:
+    capacity = _LEAST_CAPACITY
+    while capacity < rows:
+        capacity *= 4  # Each size compiles anew, so a buffer doubles twice at a time
+    return capacity
 
 
 def _slot(history: History, row: Array) -> Array:
@@ -39,32 +56,36 @@ def _slot(history: History, row: Array) -> Array:
     return lax.while_loop(is_taken, lambda slot: (slot + 1) % size, start)
 
 
-def append(history: History, row: Array) -> History:
+def append(history: History, row: Array, weight: Any = 1.0) -> History:
     slot = _slot(history, row)
     entry = history.table[slot]
     position = jnp.where(entry > 0, entry - 1, history.filled)
     return history._replace(
         rows=history.rows.at[position].set(row),
-        counts=history.counts.at[position].add(1),
+        counts=history.counts.at[position].add(weight / history.keep),
         table=history.table.at[slot].set((position + 1).astype(jnp.int32)),
         filled=history.filled + (entry == 0),
     )
 
 
+def faded(history: History, keep: Any) -> History:
+    return history._replace(keep=jnp.maximum(history.keep * keep, 1e-100))
+
+
 def with_room(history: History, rows: int) -> History:
     """`history`, grown if it could not take `rows` more."""
-    capacity = len(history.counts)
-    while capacity < int(history.filled) + rows:
-        capacity *= 4  # Each size compiles anew, so a buffer doubles twice at a time
-    return history if capacity == len(history.counts) else _grown(history, capacity)  # type: ignore[no-any-return]
+    capacity = _capacity_for(int(history.filled) + rows)
+    return history if capacity <= len(history.counts) else resized(history, capacity)  # type: ignore[no-any-return]
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _grown(history: History, capacity: int) -> History:
+def resized(history: History, capacity: int) -> History:
     extra = capacity - len(history.counts)
-    counts, notes = jnp.pad(history.counts, (0, extra)), jnp.pad(history.notes, (0, extra))
-    larger = History(
-        jnp.pad(history.rows, ((0, extra), (0, 0))), counts, notes, jnp.zeros(2 * capacity, jnp.int32), history.filled
+    larger = history._replace(
+        rows=jnp.pad(history.rows, ((0, extra), (0, 0))),
+        counts=jnp.pad(history.counts, (0, extra)),
+        notes=jnp.pad(history.notes, (0, extra)),
+        table=jnp.zeros(2 * capacity, jnp.int32),
     )
 
     def enter(i: Array, table: Array) -> Array:

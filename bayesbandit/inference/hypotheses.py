@@ -39,3 +39,6 @@ class HypothesisPosterior(Weighted):
         log_weights = self.reweighted(state, row)
         log_weights = jnp.where(jnp.isneginf(log_weights), state + _IMPOSSIBLE, log_weights)
         return log_weights - log_weights.max()
+
+    def forget(self, state: Array, keep: Array) -> Array:
+        return jnp.where(jnp.isneginf(self._prior), -jnp.inf, self._prior + keep * (state - self._prior))

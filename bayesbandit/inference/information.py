@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from bayesbandit.inference.blocks import less
+from bayesbandit.inference.blocks import less, residuals
 from bayesbandit.program.linear import Blocks
 
 # The equations are a `Blocks` too. With v = [a block's latents, the shared latents, 1], minus twice the log density
@@ -18,11 +18,6 @@ from bayesbandit.program.linear import Blocks
 
 def equations_of(gaussian: Blocks) -> Blocks:
     """From a NumPy Gaussian."""
-
-    def residuals(part: np.ndarray) -> np.ndarray:
-        size = part.shape[-2]
-        identity = np.broadcast_to(np.eye(size), (*part.shape[:-1], size))
-        return np.linalg.solve(part[..., :size], np.concatenate([identity, -part[..., size:]], -1))
 
     local = shared = None
     if gaussian.shared is not None:

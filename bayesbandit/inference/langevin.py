@@ -117,11 +117,11 @@ class _Posterior(Weighted, Sampled):
         gradient = state.anchor_gradient + jax.grad(self._laplace.row_density)(state.anchor, row)
         return state._replace(fit=self._laplace.update(state.fit, row), anchor_gradient=gradient)
 
-    def update_many(self, state: Chains, rows: Row) -> Chains:
-        return state._replace(fit=self._laplace.update_many(state.fit, rows))
+    def outdated(self, state: Chains, rows: Any) -> Chains:
+        return state._replace(fit=self._laplace.outdated(state.fit, rows))
 
     def stale(self, state: Chains) -> Array:
-        return jnp.asarray(state.stepped < state.fit.rows)
+        return (state.stepped < state.fit.rows) | self._laplace.stale(state.fit)
 
     def failed(self, state: Chains) -> Array:
         return state.failed | state.fit.failed

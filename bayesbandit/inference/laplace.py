@@ -77,7 +77,7 @@ class DenseLaplace(Scheduled):
         return Fit(Dense(self._start, np.diag(self._spread)), 0.0, -1.0, False)
 
     def row_density(self, x: Array, row: Row) -> Array:
-        return log_likelihood(self.program, self.space.forward(x)[0], row)
+        return row.weight * log_likelihood(self.program, self.space.forward(x)[0], row)
 
     def update(self, state: Fit, row: Row) -> Fit:
         """Laplace's method along the row's gradient: all of it, where a row reads the latents through one number."""
@@ -89,7 +89,7 @@ class DenseLaplace(Scheduled):
         shift, variance = jnp.where(sound, shift, 0.0), jnp.where(sound, variance, 1.0)
         root = state.gaussian.root - (1 - jnp.sqrt(variance)) * jnp.outer(direction, unit)
         due = jnp.where(sound & (jnp.abs(shift) < _SURPRISE), state.due, 0.0)
-        return Fit(Dense(state.gaussian.mean + shift * direction, root), state.rows + 1, due, state.failed)
+        return Fit(Dense(state.gaussian.mean + shift * direction, root), state.rows + row.weight, due, state.failed)
 
     def refresh(self, key: Array, state: Fit, history: History) -> tuple[Fit, History]:
         """Where a scale can shrink for ever, as the noise's can while a regression fits every row, there is no

@@ -13,7 +13,6 @@ from bayesbandit.inference import moves
 from bayesbandit.inference.history import History
 from bayesbandit.inference.target import Target
 from bayesbandit.inference.weighted import Weighted
-from bayesbandit.numerics.padding import length_of
 from bayesbandit.program.program import Program
 from bayesbandit.program.space import Space
 
@@ -82,10 +81,10 @@ class PoolPosterior(Weighted, Sampled):
         return jax.vmap(self.space.constrained.split)(state.points), state.log_weights
 
     def update(self, state: Pool, row: Row) -> Pool:
-        return state._replace(log_weights=self.reweighted(state, row), rows=state.rows + 1)
+        return state._replace(log_weights=self.reweighted(state, row), rows=state.rows + row.weight)
 
-    def update_many(self, state: Pool, rows: Row) -> Pool:
-        return state._replace(rows=state.rows + length_of(rows), due=jnp.minimum(state.due, 0.0))
+    def outdated(self, state: Pool, rows: Any) -> Pool:
+        return state._replace(rows=state.rows + rows, due=jnp.minimum(state.due, 0.0))
 
     def stale(self, state: Pool) -> Array:
         return (state.rows >= state.due) | (effective_share(state.log_weights) < _STALE)

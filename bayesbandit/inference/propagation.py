@@ -56,13 +56,16 @@ class _Posterior(GLMLaplace):
         def sweep(carry: tuple[Array, Blocks, Array, Array, Array]) -> tuple[Array, Blocks, Array, Array, Array]:
             number, gaussian, sites, change, damping = carry
 
-            def revise(row: Row, block: Array, design: Array, kept: Array) -> tuple[Array, Array]:
+            def revise(row: Row, block: Array, design: Array, kept: Array, share: Array) -> tuple[Array, Array]:
                 mean, variance = blocks.marginal(gaussian, block, design)
                 variance = jnp.maximum(variance, 1e-24)
                 precision, shift = jnp.where(number == 0, jnp.stack(self.taylor(row, mean)[1:]), kept[:2])
-                without = variance / jnp.maximum(1 - precision * variance, 1e-6)
-                fresh = self.site(row, mean + without * (precision * mean - shift), without)
-                site = damping * jnp.stack(fresh) + (1 - damping) * jnp.stack([precision, shift])
+                # One copy of the row is taken out and put back, or all of it where it has faded to less.
+                without = variance / jnp.maximum(1 - share * precision * variance, 1e-6)
+                fresh = self.site(
+                    row._replace(repeats=share), mean + without * share * (precision * mean - shift), without
+                )
+                site = damping * jnp.stack(fresh) / share + (1 - damping) * jnp.stack([precision, shift])
                 sd = jnp.sqrt(variance)
                 return jnp.concatenate([site, jnp.stack([mean, sd])]), jnp.abs(
                     jnp.stack([mean, sd]) - kept[2:]
@@ -70,7 +73,9 @@ class _Posterior(GLMLaplace):
 
             def add(carry: tuple[Blocks, Array, Array], packed: Array, counts: Array, first: Array) -> Any:
                 rows, block, design = self.designs(packed)
-                kept, moved = jax.vmap(revise)(rows, block, design, lax.dynamic_slice_in_dim(carry[1], first, CHUNK))
+                kept, moved = jax.vmap(revise)(
+                    rows, block, design, lax.dynamic_slice_in_dim(carry[1], first, CHUNK), counts.clip(1e-3, 1)
+                )
                 equations = information.add_rows(carry[0], block, design, counts * kept[:, 0], counts * kept[:, 1])
                 moved = jnp.maximum(carry[2], jnp.where(counts > 0, moved, 0.0).max())
                 return equations, lax.dynamic_update_slice_in_dim(carry[1], kept, first, 0), moved

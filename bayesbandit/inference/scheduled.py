@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from bayesbandit.contracts import Refreshing, Row
-from bayesbandit.numerics.padding import length_of
+from bayesbandit.contracts import Refreshing
 
 
 class Fit(NamedTuple):
@@ -17,8 +16,8 @@ class Fit(NamedTuple):
 
 
 class Scheduled(Refreshing):
-    def update_many(self, state: Fit, rows: Row) -> Fit:
-        return state._replace(rows=state.rows + length_of(rows), due=0 * state.due)
+    def outdated(self, state: Fit, rows: Any) -> Fit:
+        return state._replace(rows=state.rows + rows, due=0 * state.due)
 
     def stale(self, state: Fit) -> Array:
         return jnp.asarray(state.rows >= state.due)

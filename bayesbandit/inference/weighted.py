@@ -22,7 +22,9 @@ class Weighted(Posterior):
 
     def reweighted(self, state: State, row: Row) -> Array:
         latents, log_weights = self.points(state)
-        return log_weights + or_impossible(jax.vmap(lambda point: log_likelihood(self.program, point, row))(latents))
+        return log_weights + or_impossible(
+            row.weight * jax.vmap(lambda point: log_likelihood(self.program, point, row))(latents)
+        )
 
     def belief(self, state: State, query: Query) -> Belief:
         return WeightedBelief(self.program, query, *self.points(state), self.finite)

@@ -1,158 +1,69 @@
-"""The live agent: labels, checks and keys around the pure step."""
+"""The live agent's verbs: deciding, learning and looking."""
 
 import copy
+import datetime
+import numbers
+import os
+import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesbandit.contracts import Engine, Policy
+from bayesbandit.contracts import Engine
 from bayesbandit.errors import InputError, require_count
-from bayesbandit.inference.selection import default_engine
-from bayesbandit.live.decisions import Decision, Decisions
-from bayesbandit.live.inputs import (
-    Levels,
-    Reader,
-    as_columns,
-    as_numbers,
-    example_of,
-    feature_table,
-    program_for,
-    read_levels,
-)
-from bayesbandit.live.kernels import Question
-from bayesbandit.live.labels import Labels
+from bayesbandit.live import identity, saving
+from bayesbandit.live.binding import Binding
+from bayesbandit.live.core import Core, in_turn
+from bayesbandit.live.decisions import Decision, Decisions, Origin, ids_of
+from bayesbandit.live.frames import history_frame
+from bayesbandit.live.hindsight import Regret, judged, regret_of
+from bayesbandit.live.inputs import as_columns, as_numbers, count_rows
 from bayesbandit.live.learner import Learner
-from bayesbandit.live.refreshing import new_learner
-from bayesbandit.numerics.compilation import in_float64
-from bayesbandit.numerics.keys import seed_number
-from bayesbandit.policies.thompson import ThompsonSampling
-from bayesbandit.program.graph import Source
+from bayesbandit.live.refreshing import RefreshingLearner
+from bayesbandit.live.totals import logged_entries
 from bayesbandit.program.reading import model_name
 from bayesbandit.program.structure import Unproved, prove
-from bayesbandit.program.tracing import Model, read_signature
-from bayesbandit.step import Step
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MOST_DECISIONS = 100_000_000  # In one call
+_REHEARSED = (1, 2, 17, 64, 129, 256, 1025, 8193)  # One batch for each length that is compiled
 
 
-class Binding:
-    """All that can exist only once the shapes of the context and features are known."""
-
-    @in_float64
-    def __init__(self, agent: "LiveAgent", example: Mapping[Source, np.ndarray], levels: Levels) -> None:
-        program = program_for(agent.model, len(agent._arms), example, levels)
-        engine, self.reason = default_engine(program) if agent._engine is None else (agent._engine, "as requested")
-        self.learner = new_learner(Step(program, engine, agent.policy), agent._seed)
-        self.reader = Reader(program.layout, agent._arms, levels)
-        self._arms, self._labels = (program.n_arms,), agent._arms
-        self._absent = set(agent._awaited) - {source.kind for source in example}
-        self._feature_fields = program.layout.by_kind["features"]
-        self._reads_context = bool(program.layout.by_kind["context"])
-        self.table = None
-        if agent._features is not None or not self._feature_fields:
-            self.table = self.reader.part("features", agent._features, self._arms)
-        self._plain = None
-        if not self._reads_context and not self._feature_fields:
-            self._plain = self.question(None, None, None)
-
-    def refuse_new_inputs(self, context: Any, features: Any) -> None:
-        """A model that was read without an optional input would ignore it from then on."""
-        for kind, value in (("context", context), ("features", features)):
-            if value is not None and kind in self._absent:
-                raise InputError(f"This agent's first call had no {kind}, which fixed its model. Make a new agent.")
-
-    def question(self, context: Any, features: Any, available: Any, rows: int | None = None) -> Question:
-        if self._absent:
-            self.refuse_new_inputs(context, features)
-        if self._plain is not None and available is None:
-            return self._plain
-        lead = () if rows is None else (rows,)
-        if features is None and self.table is not None:
-            features = self.table
-        else:
-            self._labels.require_order("features", getattr(features, "index", None))
-            per_row = lead and any(np.ndim(features) > len(field.shape) + 1 for field in self._feature_fields)
-            features = self.reader.part("features", features, (lead if per_row else ()) + self._arms)
-        context = self.reader.part("context", context, lead if self._reads_context else ())
-        return Question(context, features, self.reader.available(available, rows))
-
-
-class LiveAgent:
+class LiveAgent(Core):
     """See `bayesbandit.Agent`."""
 
-    def __init__(
-        self,
-        model: Model,
-        arms: Any,
-        policy: Policy = ThompsonSampling(),
-        inference: Engine | None = None,
-        seed: int | None = 0,
-        features: Any = None,
-        levels: Mapping[str, Any] | None = None,
-    ) -> None:
-        _require_instance("policy", policy, Policy, "bb.ThompsonSampling()")
-        if inference is not None:
-            _require_instance("inference", inference, Engine, "bb.Conjugate()")
-        self.model, self.policy, self._engine = model, policy, inference
-        self._arms, self._levels, self._seed = Labels("arm", arms), read_levels(levels), seed_number(seed)
-        self._features = None if features is None else feature_table(features, self._arms)
-        self._signature = read_signature(model, self._levels)
-        self._awaited = [
-            kind for kind in ("context", "features")[: 2 if features is None else 1] if self._signature.names(kind)
-        ]
-        self._binding = None if self._awaited else self._bind(None, None, False)
-        self._observed = bytearray()  # One flag for each decision made, by id
+    @in_turn(writes=True)
+    def choose(self, context: Any = None, features: Any = None, available: Any = None, k: int | None = None) -> Any:
+        """A `Decision` for one context. `features` is `(arms, d)`; `available` is labels or a mask.
 
-    def _bind(self, context: Any, features: Any, many: bool) -> Binding:
-        """A call commits the binding only once it has succeeded, so a bad first input fixes no shape."""
-        context = context if self._signature.names("context") else None
-        features = self._features if features is None else features
-        return Binding(self, example_of(context, features, self._levels, many), self._levels)
-
-    def _for_looking(self) -> Binding | None:
-        """The binding, or a passing one where the model can do without the inputs not yet seen."""
-        if self._binding is None and not self._signature.required.intersection(self._awaited):
-            return self._bind(None, None, False)
-        return self._binding
-
-    @property
-    def arms(self) -> list[Any]:
-        """The labels, in the order of every result by arm."""
-        return list(self._arms.values)
-
-    @property
-    def inference(self) -> Engine | None:
-        """The engine in use. Left to choose, it is None until a model that needs a context has seen one."""
-        binding = self._for_looking()
-        return self._engine if binding is None else binding.learner.step.engine
-
-    def explain(self) -> str:
-        """What was proved about the model, or what blocked the proof, and the engine that follows."""
-        binding = self._for_looking()
-        title = f"Model: {model_name(self.model)}, with {len(self._arms):,} arms, played by {self.policy!r}."
-        if binding is None:
-            return f"{title}\nIt will be read at the first call that shows the shape of its {self._awaited[0]}."
-        step = binding.learner.step
-        structure = prove(step.program)
-        verdict = "No structure was proved" if isinstance(structure, Unproved) else "Proved"
-        return (
-            f"{title}\n{verdict}: {structure.sentence}.\n"
-            f"Engine: {step.engine!r}, {binding.reason}: {step.posterior.description}."
+        With `k`, a slate of the `k` highest-scoring arms: `Decisions` in order of rank, each with an id of its own
+        and the probability of that arm in that position.
+        """
+        binding = self._binding or self._bind(context, features, False)
+        question, learner, ledger = binding.question(context, features, available), binding.learner, binding.ledger
+        id = ledger.count
+        if k is not None:
+            size = require_count("k, for the arms available,", k, 1, int(question.available.sum()))
+            positions = learner.rank(id, question)[:size]
+            made = ledger.add_many(positions, question, learner.count, learner.changes, slate=True)
+            self._binding = binding
+            return Decisions(
+                self._arms.array[positions], id + np.arange(size), Origin(self, binding, learner.moment(), made)
+            )
+        position = learner.choose(id, question)
+        made = ledger.add_one(position, question, learner.count, learner.changes)
+        self._binding = binding
+        return Decision(
+            binding.settings.arms.values[position],
+            id,
+            Origin(self, binding, learner.moment(), made),
+            (position, question),
         )
 
-    def choose(self, context: Any = None, features: Any = None, available: Any = None) -> Decision:
-        """Choose an arm for one context. `features` is `(arms, d)`; `available` is labels or a mask."""
-        binding = self._binding or self._bind(context, features, False)
-        question, learner, id = binding.question(context, features, available), binding.learner, len(self._observed)
-        position = learner.choose(id, question)
-        self._binding = binding
-        self._observed.append(False)
-        return Decision(self._arms.values[position], id, position, question, learner, learner.moment())
-
+    @in_turn(writes=True)
     def choose_many(
         self, contexts: Any = None, n: int | None = None, features: Any = None, available: Any = None
     ) -> Decisions:
@@ -162,42 +73,88 @@ class LiveAgent:
         """
         if isinstance(features, list | tuple):
             features = as_numbers(features, "features")
-        rows = require_count("n", _count_rows(contexts, features, available) if n is None else n, 1, MOST_DECISIONS)
+        rows = require_count("n", count_rows(contexts, features, available) if n is None else n, 1, MOST_DECISIONS)
         binding = self._binding or self._bind(contexts, features[0] if np.ndim(features) > 2 else features, True)
         question, learner = binding.question(contexts, features, available, rows), binding.learner
-        ids = len(self._observed) + np.arange(rows)
+        ids = binding.ledger.count + np.arange(rows)
         positions, moment = learner.choose_many(ids, question)
+        made = binding.ledger.add_many(positions, question, learner.count, learner.changes, slate=False)
         self._binding = binding
-        self._observed.extend(bytes(rows))
-        return Decisions(self._arms.array[positions], ids, positions, question, learner, moment)
+        return Decisions(self._arms.array[positions], ids, Origin(self, binding, moment, made))
 
-    def observe(self, decision: Decision | Decisions, reward: Any) -> None:
-        """Learn from the reward of a decision, or from one reward for each decision of a batch."""
-        if not isinstance(decision, (Decision, Decisions)):
-            raise InputError(f"observe takes what choose returned, not {decision!r}. For a logged arm, use update.")
-        if self._binding is None or decision._learner is not self._binding.learner:
-            raise InputError("This decision was made by another agent. To learn from it here, use update.")
-        reader = self._binding.reader
-        if isinstance(decision, Decision):
-            if self._observed[decision.id]:
-                raise InputError(f"Decision {decision.id} was already observed.")
-            decision._learner.add_answer(decision._question, decision._position, reader.reward(reward))
-            self._observed[decision.id] = True
-            return
-        ids, positions, (context, features, _) = decision.id, decision._position, decision._question
-        if not len(ids) and not np.size(reward):
-            return
-        unique, counts = np.unique(ids, return_counts=True)
-        if len(repeated := unique[counts + np.frombuffer(self._observed, np.uint8)[unique] > 1]):
-            raise InputError(f"Decision {repeated[0]} was already observed.")
-        played = features[positions] if features.ndim == 2 else features[np.arange(len(ids)), positions]
-        decision._learner.add(
-            reader.rows(positions, np.broadcast_to(context, (len(ids), context.shape[-1])), played, reward)
-        )
-        np.frombuffer(self._observed, np.uint8)[ids] = True
+    @in_turn()
+    def _judged(self, column: str, ids: np.ndarray, origin: Origin) -> np.ndarray:
+        assert self._binding is not None
+        return judged(self._binding, column, ids, origin.moment if origin.binding is self._binding else None)
 
-    def update(self, arm: Any, reward: Any, context: Any = None, features: Any = None) -> None:
-        """Learn from logged data: one row, or many. `features` are those of the arm played, one per row."""
+    @in_turn(writes=True)
+    def observe(self, decision: Any, reward: Any) -> None:
+        """Learn from rewards, at once or days later, in any order, once for each decision.
+
+        `decision` is what `choose` or `choose_many` returned, an id, or a list of decisions or ids.
+        """
+        binding = self._binding
+        if binding is None:
+            raise InputError("This agent has made no decision. To learn from another's, use update.")
+        ledger = binding.ledger
+        if (
+            type(decision) is Decision
+            and decision._asked
+            and decision._origin.binding is binding
+            and not ledger.observed[decision.id]
+        ):
+            binding.learner.add_answer(decision.id, *decision._asked, binding.reader.reward(reward))
+            ledger.observed[decision.id] = True
+            return
+        ids = ids_of(decision, ledger)
+        if ids.size or np.size(reward):
+            self._answer(binding, ids, reward)
+
+    def _answer(self, binding: Binding, ids: np.ndarray, reward: Any) -> None:
+        rewards, ids = binding.reader.part("reward", reward, ids.shape), ids.ravel()
+        binding.ledger.require_pending(ids)
+        rows = np.column_stack([*binding.ledger.played(ids, len(self._arms)), np.atleast_2d(rewards)])
+        binding.learner.require_valid(rows)
+        binding.learner.add_entries(binding.log.entries(rows, decisions=ids))
+        binding.ledger.mark_observed(ids)
+
+    @property
+    @in_turn()
+    def pending(self) -> np.ndarray:
+        """The ids of the decisions that await a reward, oldest first."""
+        return np.zeros(0, int) if self._binding is None else self._binding.ledger.pending()
+
+    @in_turn(writes=True)
+    def expire(self, older_than: float | datetime.timedelta, reward: Any = 0) -> np.ndarray:
+        """Give `reward` to each decision pending for this long (seconds, or a timedelta), and return their ids.
+
+        An agent that hears only of clicks takes every rate for 100%, so the clicks that never came must count too.
+        """
+        if isinstance(older_than, datetime.timedelta | np.timedelta64):
+            older_than = older_than / np.timedelta64(1, "s")
+        if not isinstance(older_than, numbers.Real) or not older_than >= 0:
+            raise InputError(f"older_than must be a timedelta or a number of seconds, 0 or more, not {older_than!r}.")
+        ids, binding = self.pending, self._binding
+        if binding is not None:
+            ids = ids[np.maximum(time.time() - binding.ledger["time"][ids], 0) >= float(older_than)]
+            if len(ids):
+                self._answer(binding, ids, _repeated(reward, len(ids)))
+        return ids
+
+    @in_turn(writes=True)
+    def update(
+        self,
+        arm: Any,
+        reward: Any,
+        context: Any = None,
+        features: Any = None,
+        count: Any = None,
+        probability: Any = None,
+    ) -> None:
+        """Learn from logged data: one row, or many. `features` are those of the arm played, one per row.
+
+        With `count`, a row stands for that many whose mean reward it gives. `probability` is kept for `history`.
+        """
         positions = self._arms.encode(arm)
         columns = as_columns(reward)
         shape = as_numbers(reward if columns is None else next(iter(columns.values()), None), "reward").shape
@@ -216,61 +173,98 @@ class LiveAgent:
         else:
             played = reader.part("features", features, positions.shape)
         rows = reader.rows(positions, reader.part("context", context, positions.shape), played, reward)
-        binding.learner.add(np.atleast_2d(rows))
+        binding.learner.add_entries(logged_entries(binding.learner, np.atleast_2d(rows), count, probability))
         self._binding = binding
 
+    @property
+    @in_turn()
+    def inference(self) -> Engine | None:
+        """The engine in use. Left to choose, it is None until a model that needs a context has seen one."""
+        binding = self._for_looking()
+        return self._settings.engine if binding is None else binding.step.engine
+
+    @in_turn()
+    def explain(self) -> str:
+        """What was proved about the model, or what blocked the proof, and the engine that follows."""
+        binding = self._for_looking()
+        title = f"Model: {model_name(self.model)}, with {len(self._arms):,} arms, played by {self.policy!r}."
+        if binding is None:
+            return f"{title}\nIt will be read at the first call that shows the shape of its {self._awaited[0]}."
+        step, structure = binding.step, prove(binding.step.program)
+        verdict = "No structure was proved" if isinstance(structure, Unproved) else "Proved"
+        return (
+            f"{title}\n{verdict}: {structure.sentence}.\n"
+            f"Engine: {step.engine!r}, {binding.reason}: {step.posterior.description}."
+        )
+
+    @in_turn()
     def _look(self, kernel: str, context: Any, features: Any, available: Any) -> tuple[Learner, Any]:
         binding = self._binding or self._bind(context, features, False)
-        question, learner = binding.question(context, features, available), binding.learner
-        return learner, learner.look(kernel, question)
+        return binding.learner, binding.learner.look(kernel, binding.question(context, features, available))
 
     def probabilities(self, context: Any = None, features: Any = None, available: Any = None) -> np.ndarray:
         """The policy's chance of playing each arm, `(arms,)`: exact where it can be, else from 16,384 draws."""
         result: np.ndarray = self._look("probabilities", context, features, available)[1]
         return result
 
+    @in_turn()
     def summary(self, context: Any = None, features: Any = None) -> "pd.DataFrame":
         """By arm: its `count` of rows, its posterior mean `value` with a 95% interval (`lower`, `upper`), its
         probability of being best (`p_best`) and the `expected_loss` of playing it in place of the best."""
         import pandas as pd
 
         learner, columns = self._look("summary", context, features, None)
-        counts = np.bincount(learner.rows[:, 0].astype(int), minlength=len(self._arms))
+        counts = np.bincount(learner.log["arm"].astype(int), learner.log["count"], len(self._arms)).round().astype(int)
         table = pd.DataFrame({"count": counts, **columns}, pd.Index(self._arms.values, name="arm", tupleize_cols=False))
         return table[["count", "value", "lower", "upper", "p_best", "expected_loss"]]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """The copy learns on its own, and shares what never changes: labels, the model and compiled code."""
-        constant = [self.model, self._arms, self._levels]
-        if self._binding is not None:
-            learner = self._binding.learner
-            constant += [self._binding.reader, learner.step, learner.kernels, learner.layout]
-        memo.update({id(part): part for part in constant})
-        twin = copy.copy(self)
-        twin.__dict__ = copy.deepcopy(self.__dict__, memo)
-        return twin
+    @in_turn()
+    def history(self) -> "pd.DataFrame":
+        """The rows learned from, in order: `arm`, `reward`, `probability`, the context's and features' columns,
+        `count`, and for a decision its `id`, `time` and `position` in a slate."""
+        return history_frame(self._binding)
+
+    @in_turn()
+    def regret(self) -> Regret:
+        """The regret of all decisions so far: as expected at the time of each, and as it looks today."""
+        return regret_of(self._binding, self._arms.array)
+
+    @in_turn()
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a data-only file, from which `bb.load` gives an agent that goes on exactly as this one would."""
+        saving.save(self, path)
+
+    def warm_up(
+        self, context: Any = None, features: Any = None, reward: Any = 0, batch: int = 1, rows: int = 0
+    ) -> None:
+        """Compile now, on a copy, what requests like this example will need.
+
+        Args:
+            batch: the most decisions in one `choose_many`, or rewards between two decisions.
+            rows: the most distinct rows to come, for an engine that keeps them.
+        """
+        twin, batch = copy.deepcopy(self), require_count("batch", batch)
+        for as_id in (False, True, True):
+            decision = twin.choose(context, features)
+            twin.observe(decision.id if as_id and decision.probability else decision, reward)
+        for size in (size for size in _REHEARSED if size <= batch):
+            decisions = twin.choose_many(
+                None if context is None else _repeated(as_columns(context, True) or context, size), size, features
+            )
+            twin.observe(decisions, _repeated(reward, len(decisions.probability)))
+            twin.choose(context, features)
+        assert twin._binding is not None
+        if isinstance(twin._binding.learner, RefreshingLearner):
+            twin._binding.learner.rehearse(require_count("rows", rows, 0))
+        if self._journal is not None:
+            identity.describe(twin._binding)
 
     def __repr__(self) -> str:
-        rows = 0 if self._binding is None else self._binding.learner.count
+        rows = 0 if self._binding is None else self._binding.log.count
         return f"Agent({model_name(self.model)}, arms={len(self._arms)}, policy={self.policy!r}, rows={rows:,})"
 
 
-def _require_instance(name: str, value: Any, kind: type, example: str) -> None:
-    if not isinstance(value, kind):
-        raise InputError(f"{name} must be an instance such as {example}, but it is {value!r}.")
-    try:
-        hash(value)
-    except TypeError as error:
-        raise InputError(f"{name} must be a frozen dataclass of numbers, strings and tuples: {error}.") from None
-
-
-def _count_rows(contexts: Any, features: Any, available: Any) -> int:
-    columns = as_columns(contexts)
-    first: Any = contexts if columns is None else next(iter(columns.values()), None)
-    if hasattr(first, "__len__") and getattr(first, "ndim", None) != 0:
-        return len(first)
-    if np.ndim(features) > 2:
-        return len(features)
-    if np.ndim(available) == 2:
-        return len(available)
-    raise InputError("choose_many needs contexts with a first axis of rows, or the number of decisions as n=.")
+def _repeated(value: Any, count: int) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _repeated(part, count) for name, part in value.items()}
+    return np.broadcast_to(value, (count, *np.shape(value)))

@@ -115,13 +115,16 @@ class Reader:
     def __init__(self, layout: Layout, arms: Labels, levels: Levels) -> None:
         self.layout, self._arms, self._levels = layout, arms, levels
         self._one_outcome = len(layout.by_kind["reward"]) == 1
-        self._everything = np.ones(len(arms), bool)
+        self.retire(frozenset())
         # The shape of one row of each kind that is a single array of floats, and so needs no closer look.
         self._float_shapes = {
             kind: fields[0].shape
             for kind, fields in layout.by_kind.items()
             if len(fields) == 1 and fields[0].source.name is None and fields[0].dtype.kind == "f"
         }
+
+    def retire(self, positions: frozenset[int]) -> None:
+        self._active = ~np.isin(np.arange(len(self._arms)), list(positions))
 
     def part(self, kind: str, value: Any, lead: tuple[int, ...]) -> np.ndarray:
         """One member of `Row` as `(*lead, its width)`."""
@@ -169,7 +172,7 @@ class Reader:
     def available(self, available: Any, rows: int | None = None) -> np.ndarray:
         """A mask `(arms,)`, or `(rows, arms)` where one was given."""
         if available is None:
-            return self._everything
+            return self._active
         given = [available] if available in self._arms or np.isscalar(available) else available
         is_mask = getattr(given, "dtype", None) == np.bool_ or getattr(given, "ndim", 1) > 1
         given = given if is_mask else as_list(given)
@@ -187,6 +190,19 @@ class Reader:
             mask[self._arms.encode(given)] = True
             if mask.sum() < len(given):
                 raise InputError("`available` lists an arm twice. If it is meant as a mask, make it booleans.")
+        mask &= self._active
         if not mask.any(-1).all():
             raise InputError("No arm is available" + (f" in row {mask.any(-1).argmin()}." if mask.ndim > 1 else "."))
         return mask
+
+
+def count_rows(contexts: Any, features: Any, available: Any) -> int:
+    columns = as_columns(contexts)
+    first: Any = contexts if columns is None else next(iter(columns.values()), None)
+    if hasattr(first, "__len__") and getattr(first, "ndim", None) != 0:
+        return len(first)
+    if np.ndim(features) > 2:
+        return len(features)
+    if np.ndim(available) == 2:
+        return len(available)
+    raise InputError("choose_many needs contexts with a first axis of rows, or the number of decisions as n=.")

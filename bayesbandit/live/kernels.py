@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandit.contracts import Latents, Query, win_shares
+from bayesbandit.contracts import Latents, Query, Row, win_shares
 from bayesbandit.inference import history
 from bayesbandit.numerics.compilation import compiled
 from bayesbandit.numerics.keys import derive
-from bayesbandit.step import Knowledge, Step, total_over_draws
+from bayesbandit.step import Decided, Knowledge, Step, total_over_draws
 
 CHOICES, PROBABILITIES, LOOKS, REFRESHES = range(4)  # Streams of keys
 NAN_SCORE = -1  # What `choose` returns in place of an arm; a row's fault code c comes back as -1 - c
 
-_DECISION_DRAWS = 2048
+_DECISION_DRAWS = 1024
 _LOOK_DRAWS = 16384
 _RANKS = (1, 2, 1)  # Of a single question's parts
 
@@ -39,22 +39,40 @@ class Question(NamedTuple):
         return Question(*(part[rows] if part.ndim > rank else part for part, rank in zip(self, _RANKS, strict=True)))
 
 
+class Past(NamedTuple):
+    """Decisions to be judged."""
+
+    id: Any
+    arm: Any
+    place: Any  # In their slates, or None
+    question: Question  # The parts that differ among them
+
+    def gap(self, values: Array, available: Array) -> Array:
+        """How far the arm falls short of the one that should have had its place."""
+        offered = jnp.where(available, values, -jnp.inf)
+        return (offered.max() if self.place is None else -jnp.sort(-offered)[self.place]) - values[self.arm]
+
+
 class Kernels:
     def __init__(self, step: Step) -> None:
         self.step, self._layout = step, step.program.layout
         self._posterior: Any = step.posterior
         # A call with its result fetched costs about 10 µs, and each array argument adds to that. So a live round
         # is one call that learns from the last row and makes the next choice, with its inputs in one message:
-        # seed, decision id, whether there is a row, the row, the context, the mask.
+        # seed, decision id, whether there is a row, its weight and keep, the row, the context, the mask.
         context = self._layout.spans["context"]
-        self.row_span = slice(3, 3 + self._layout.width)
-        self.context_span = slice(self.row_span.stop, self.row_span.stop + context.stop - context.start)
+        self.entry_span = slice(3, 5 + self._layout.width)
+        self.context_span = slice(self.entry_span.stop, self.entry_span.stop + context.stop - context.start)
         self.mask_span = slice(self.context_span.stop, self.context_span.stop + step.program.n_arms)
         self.round = compiled(self._round, donate=0, brief=True)
         self.choose_rows = compiled(self._choose_rows)
+        self.rank = compiled(self._rank)
         self.chances = compiled(self._chances)
+        self.regrets = compiled(self._regrets)
+        self.hindsight = compiled(self._hindsight)
+        self.forget = compiled(step.forget, donate=0)
         self.learn_rows = compiled(self._learn_rows, donate=0)
-        self.teach_policy = compiled(self._teach_policy)
+        self.teach_policy = compiled(self._teach_policy, inline=True)
         self.faults = compiled(jax.vmap(lambda row: step.validity.of_row(self._layout.unpack(row))), inline=True)
         self.query_fault = compiled(lambda question: step.validity.of_query(self.query(question)), inline=True)
         self.probabilities = compiled(self._probabilities)
@@ -62,7 +80,8 @@ class Kernels:
         self.information = compiled(self._information)
         self.draws = compiled(self._draws)
         # For engines that refresh
-        self.stale = compiled(lambda knowledge: self._posterior.stale(knowledge.posterior))
+        self.stale = compiled(step.stale)
+        self.fade = compiled(history.faded, donate=0)
         self.refresh = compiled(self._refresh, donate=1)
         self.remember = compiled(self._remember, donate=0)
         self.chains = compiled(self._chains, inline=True)
@@ -77,35 +96,71 @@ class Kernels:
             self._layout.unpack_part("context", context), self._layout.unpack_part("features", features), available
         )
 
-    def _choose(self, seed: Array, decision: Array, knowledge: Knowledge, query: Query) -> Array:
-        arm = self.step.choose(derive(seed, CHOICES, decision), knowledge, query)
+    def _row(self, rows: tuple[Array, Array], i: Array) -> Row:
+        return self._layout.unpack(rows[0][i])._replace(repeats=rows[1][i])
+
+    def _unless_faulty(self, query: Query, arms: Array) -> Array:
         fault = self.step.validity.of_query(query)
-        return jnp.where(fault > 0, NAN_SCORE - fault, arm)
+        return jnp.where(fault > 0, NAN_SCORE - fault, arms)
+
+    def _choose(self, seed: Array, decision: Array, knowledge: Knowledge, query: Query) -> Array:
+        return self._unless_faulty(query, self.step.choose(derive(seed, CHOICES, decision), knowledge, query))
+
+    def _rank(self, knowledge: Knowledge, seed: Array, decision: Array, question: Question) -> Array:
+        query = self.query(question)
+        return self._unless_faulty(query, self.step.rank(derive(seed, CHOICES, decision), knowledge, query))
 
     def _round(self, knowledge: Knowledge, message: Array, features: Array | None) -> tuple[Knowledge, Array]:
-        row = self._layout.unpack(message[self.row_span])
-        knowledge = jax.lax.fori_loop(0, message[2].astype(int), lambda _, k: self.step.learn(k, row), knowledge)
+        entry = message[self.entry_span]
+
+        def learn(_: Array, knowledge: Knowledge) -> Knowledge:
+            knowledge = knowledge if self.step.half_life is None else self.step.forget(knowledge, entry[1])
+            return self.step.learn(knowledge, self._layout.unpack(entry[2:])._replace(repeats=entry[0]))
+
+        knowledge = jax.lax.fori_loop(0, message[2].astype(int), learn, knowledge)
         query = self.query((message[self.context_span], features, message[self.mask_span] > 0))
         return knowledge, self._choose(message[0], message[1], knowledge, query)
 
     def _choose_rows(self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Question]) -> Array:
         return jax.vmap(lambda decision, own: self._choose(seed, decision, knowledge, self.query(own, common)))(*rows)
 
-    def _chances(
-        self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Array, Question]
-    ) -> Array:
-        def chance(row: tuple[Array, Array, Question]) -> Array:
-            decision, arm, own = row
-            key = derive(seed, PROBABILITIES, decision)
-            return self.step.probabilities(key, knowledge, self.query(own, common), _DECISION_DRAWS, arm)[arm]
+    def _chances(self, knowledge: Knowledge, seed: Array, common: Question, rows: Past) -> Array:
+        def chance(past: Past) -> Array:
+            # A slate was decided with the key of its first id.
+            decided = Decided(
+                derive(seed, CHOICES, past.id - (0 if past.place is None else past.place)), past.arm, past.place
+            )
+            key, query = derive(seed, PROBABILITIES, past.id), self.query(past.question, common)
+            return self.step.probabilities(key, knowledge, query, _DECISION_DRAWS, decided)[past.arm]
 
         return jax.lax.map(chance, rows)
 
-    def _learn_rows(self, knowledge: Knowledge, rows: Array, count: Array) -> Any:
-        return jax.lax.fori_loop(0, count, lambda i, k: self.step.learn(k, self._layout.unpack(rows[i])), knowledge)
+    def _regrets(self, knowledge: Knowledge, seed: Array, common: Question, rows: Past) -> Array:
+        def regret(past: Past) -> Array:
+            belief = self.step.belief(knowledge, self.query(past.question, common))
+            total = total_over_draws(
+                lambda key: past.gap(belief.draw(key), belief.available),
+                derive(seed, PROBABILITIES, past.id),
+                _DECISION_DRAWS,
+            )
+            return jnp.asarray(total / _DECISION_DRAWS)
 
-    def _teach_policy(self, state: Any, rows: Array, count: Array) -> Any:
-        return jax.lax.fori_loop(0, count, lambda i, s: self.step.policy.update(s, self._layout.unpack(rows[i])), state)
+        return jax.lax.map(regret, rows)
+
+    def _hindsight(self, latents: Latents, common: Question, rows: Past, counts: Array) -> Array:
+        """For each draw of the latents, the summed regret of these decisions."""
+
+        def gap(draw: Latents, past: Past) -> Array:
+            query = self.query(past.question, common)
+            return past.gap(self.step.program.values(draw, query), query.available)
+
+        return jax.lax.map(lambda draw: jax.vmap(gap, (None, 0))(draw, rows) @ counts, latents)
+
+    def _learn_rows(self, knowledge: Knowledge, rows: tuple[Array, Array], count: Array) -> Any:
+        return jax.lax.fori_loop(0, count, lambda i, k: self.step.learn(k, self._row(rows, i)), knowledge)
+
+    def _teach_policy(self, state: Any, rows: tuple[Array, Array], count: Array) -> Any:
+        return jax.lax.fori_loop(0, count, lambda i, s: self.step.policy.update(s, self._row(rows, i)), state)
 
     def _probabilities(self, knowledge: Knowledge, seed: Array, question: Question) -> Array:
         return self.step.probabilities(derive(seed, LOOKS, 0), knowledge, self.query(question), _LOOK_DRAWS)
@@ -115,7 +170,7 @@ class Kernels:
 
         def outcome(key: Array) -> tuple[Array, Array]:
             values = belief.draw(key)
-            return win_shares(values, belief.available), values.max() - values
+            return win_shares(values, belief.available), jnp.where(belief.available, values, -jnp.inf).max() - values
 
         wins, losses = total_over_draws(outcome, derive(seed, LOOKS, 0), _LOOK_DRAWS)
         lower, upper = jax.vmap(belief.quantile)(jnp.array([0.025, 0.975]))
@@ -144,12 +199,11 @@ class Kernels:
         latents, statistics = self._posterior.chains(state)
         return jax.vmap(jax.vmap(self._with_derived))(latents), statistics
 
-    def _remember(self, merged: history.History, rows: Array, count: Array) -> Any:
-        return jax.lax.fori_loop(0, count, lambda i, merged: history.append(merged, rows[i]), merged)
+    def _remember(self, merged: history.History, rows: tuple[Array, Array], count: Array) -> Any:
+        return jax.lax.fori_loop(0, count, lambda i, merged: history.append(merged, rows[0][i], rows[1][i]), merged)
 
     def _refresh(self, state: Any, merged: history.History, seed: Array, stream: Any, counter: Array) -> Any:
-        state, merged = self._posterior.refresh(derive(seed, stream, counter), state, merged)
-        return state, merged, self._posterior.failed(state)
+        return self.step.refresh(derive(seed, stream, counter), state, merged)
 
 
 kernels_of = functools.lru_cache(maxsize=32)(Kernels)

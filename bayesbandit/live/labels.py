@@ -50,6 +50,9 @@ class Labels:
         except TypeError:
             return False
 
+    def with_more(self, labels: Iterable[Any]) -> "Labels":
+        return Labels(self._noun, [*self.values, *labels])
+
     def require_order(self, what: str, index: Any) -> None:
         """Tables are read by position, so refuse a pandas `index` that lists these labels in another order."""
         names = index.tolist() if hasattr(index, "tolist") else self.values
@@ -71,5 +74,7 @@ class Labels:
             row = next(i for i, label in enumerate(flat) if label not in self)
             place = f" in row {row}" if len(flat) > 1 else ""
             known = reprlib.repr(self.values)
-            raise InputError(f"Unknown {self._noun} {flat[row]!r}{place}. The known ones are {known}.") from None
+            raise InputError(
+                f"Unknown {self._noun} {flat[row]!r}{place}. The known ones are {known}. An agent's extend adds more."
+            ) from None
         return positions.reshape(given.shape) if isinstance(given, np.ndarray) else positions

@@ -1,5 +1,6 @@
-"""What a live agent knows: its rows, and the state that they led to."""
+"""The state that a log leads to, and the choices and looks that are made from it."""
 
+import bisect
 import functools
 import math
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from bayesbandit.contracts import Row
 from bayesbandit.errors import InputError
 from bayesbandit.live.kernels import NAN_SCORE, Question, kernels_of
+from bayesbandit.live.log import PACKED, Log
 from bayesbandit.numerics.compilation import in_float64, place_inline
 from bayesbandit.numerics.padding import chunks, in_chunks
 from bayesbandit.step import Knowledge, Step
@@ -17,6 +19,7 @@ from bayesbandit.step import Knowledge, Step
 _LARGE_BATCH = 256  # From here on, an engine's own batch update pays
 _BATCH_NUMBERS = 2**23  # The most that such an update is given at once
 _LEAST_ROWS_BETWEEN_CHECKPOINTS = 1024
+_WINDOW_STEPS = 8  # A window slides by this part of its length, since each slide is a refit
 
 
 class Checkpoint(NamedTuple):
@@ -32,16 +35,16 @@ class Moment(NamedTuple):
 
 
 class Learner:
-    """Rows are first written to the log, which is the truth. The state follows them in place, and one that an
-    interrupt left half-updated is rebuilt from the last checkpoint.
+    """A place in a log, which is the truth. The state follows that place lazily and is overwritten as it does.
+
+    A state that an interrupt left half updated is rebuilt from the last checkpoint.
     """
 
     @in_float64
-    def __init__(self, step: Step, seed: int) -> None:
-        self.step, self.seed, self.kernels = step, seed, kernels_of(step)
-        self.layout = step.program.layout
-        self.count = 0
-        self._log = np.zeros((64, self.layout.width))
+    def __init__(self, step: Step, seed: int, log: Log, window: int | None) -> None:
+        self.step, self.seed, self.log, self.kernels = step, seed, log, kernels_of(step)
+        self.layout, self._window = step.program.layout, window
+        self.count = self.changes = self.first = 0  # The rows and changes taken, and the first row that still counts
         self._checkpoint = Checkpoint(step.init(), 0)
         self._current: tuple[Knowledge, int] | None = None
         self.numbers = sum(leaf.size for leaf in jax.tree.leaves(self._checkpoint.knowledge))
@@ -51,45 +54,52 @@ class Learner:
         self._message[0] = seed
         self._last_question: Question | None = None
         self._accepted_rewards: set[float] = set()
-        self._reward_place = self.layout.spans["reward"]
 
     @property
     def rows(self) -> np.ndarray:
-        return self._log[: self.count]
+        """The packed rows that the state rests on."""
+        return self.log.rows[self.first : self.count]
+
+    def weights(self) -> np.ndarray:
+        """Of `rows`: their counts, times all forgetting since."""
+        return self.log.weights(self.first, self.count, self.changes)[0]
 
     def moment(self) -> Moment:
         return Moment(self._checkpoint, self.count)
 
-    def add(self, rows: np.ndarray) -> None:
-        """Take packed rows `(n, width)`: all of them, or none if one is invalid."""
-        self._require_valid(rows)
-        self._reserve(len(rows))
-        self._log[self.count : self.count + len(rows)] = rows
-        self.count += len(rows)
+    def add(self, rows: np.ndarray, counts: Any = 1.0) -> None:
+        """Log packed rows `(n, width)` and take them: all of them, or none if one is invalid."""
+        self.require_valid(rows)
+        self.add_entries(self.log.entries(rows, counts))
 
-    def add_answer(self, question: Question, arm: int, reward: Any) -> None:
+    def add_entries(self, entries: np.ndarray) -> None:
+        if len(entries):
+            self.log.spare(len(entries))[:] = entries
+            self._commit(len(entries))
+
+    def add_answer(self, decision: int, arm: int, question: Question, reward: Any) -> None:
         """`add` for the row of one decision. All but its reward, a number or a vector, was checked at `choose`."""
-        self._reserve(1)
-        row, spans = self._log[self.count], self.layout.spans
-        row[0], row[self._reward_place] = arm, reward
+        entry, spans = self.log.spare(1)[0], self.layout.spans
+        entry[: PACKED + 1], row = (decision, 1.0, math.nan, 1.0, self.log.unit_keep, arm), entry[PACKED:]
+        row[spans["reward"]] = reward
         if question.context.size:
             row[spans["context"]] = question.context
         if question.features.size:
             row[spans["features"]] = question.features[arm]
         if not (isinstance(reward, float) and self._is_familiar(reward)):
-            self._require_valid(row[None])
-        self.count += 1
+            self.require_valid(row[None])
+        self._commit(1)
 
-    def _reserve(self, rows: int) -> None:
-        if self.count + rows > len(self._log):
-            self._log = np.concatenate([self.rows, np.zeros((max(rows, self.count), self.layout.width))])
+    def _commit(self, rows: int) -> None:
+        self.log.count += rows
+        self.take(self.log.count)
 
     def _is_familiar(self, reward: float) -> bool:
         """Whether a reward is known to be valid, which spares a compiled call."""
         return reward in self._accepted_rewards or (self.step.validity.any_reward_goes and math.isfinite(reward))
 
     @in_float64
-    def _require_valid(self, rows: np.ndarray) -> None:
+    def require_valid(self, rows: np.ndarray) -> None:
         faults = in_chunks(self.kernels.faults, rows, self.layout.width)
         if faults.any():
             i = int(np.argmax(faults > 0))
@@ -98,13 +108,68 @@ class Learner:
         if self.step.validity.reward_stands_alone and len(self._accepted_rewards) < 1024:
             self._accepted_rewards.add(float(rows[0, -1]))
 
+    def take(self, rows: int) -> None:
+        """Move on to this many rows of the log."""
+        self.count = rows
+        if self._window is not None and self._window_start() > self.first:
+            self.refit(rows, self.changes)
+
+    def _window_start(self) -> int:
+        stride = max((self._window or 0) // _WINDOW_STEPS, 1)
+        return 0 if self._window is None else max(self.count - self._window, 0) // stride * stride
+
+    def follow(self, rows: int, changes: int) -> None:
+        """Move on to a place in the log by the same steps that first led there."""
+        for change in self.log.changes[self.changes : changes]:
+            if change.kind == "extend":
+                self.refit(change.rows, self.changes + 1)
+                continue
+            self._retrace(change.rows)
+            if change.kind == "tick":
+                self._tick(change.details)
+            self.changes += 1
+        self._retrace(rows)
+
+    def _retrace(self, rows: int) -> None:
+        ends = self.log.ends
+        for end in (*ends[bisect.bisect_right(ends, self.count) : bisect.bisect_left(ends, rows)], rows):
+            if end > self.count:
+                self.take(end)
+
+    @in_float64
+    def _tick(self, keep: float) -> None:
+        self._restore(self.kernels.forget(self._take(0)[0], keep))
+
+    @in_float64
+    def refit(self, rows: int, changes: int) -> None:
+        """Jump to a place in the log, learning all that counts there from the prior."""
+        self.count, self.changes, self._current = rows, changes, None
+        self.first = self._window_start()
+        self._restore(self._learn(place_inline(self.step.init()), self.rows, self.weights()))
+
+    def _restore(self, knowledge: Knowledge) -> None:
+        """Go on from a state that replaying rows would not give, and that so needs a checkpoint."""
+        self._checkpoint = Checkpoint(jax.tree.map(np.array, knowledge), self.count)
+        self._current = knowledge, self.count
+
+    def snapshot(self) -> list[np.ndarray]:
+        """Arrays from which `resume` goes on exactly as this learner will."""
+        return [np.array(leaf) for leaf in jax.tree.leaves(self.knowledge())]
+
+    @in_float64
+    def resume(self, first: int, snapshot: list[np.ndarray]) -> None:
+        """Jump to the end of the log."""
+        self.count, self.changes, self.first = self.log.count, len(self.log.changes), first
+        self._restore(place_inline(jax.tree.unflatten(jax.tree.structure(self._checkpoint.knowledge), snapshot)))
+
     @in_float64
     def choose(self, decision: int, question: Question) -> int:
         """One choice, in the same compiled call that learns from the last row."""
         knowledge, learned = self._take(behind=1)
         kernels, message = self.kernels, self._message
         message[1], message[2] = decision, self.count - learned
-        message[kernels.row_span] = self._log[self.count - 1]
+        if learned < self.count:
+            message[kernels.entry_span] = self.log.data[learned, PACKED - 2 :]
         if question is not self._last_question:
             self._last_question = None
             message[kernels.context_span], message[kernels.mask_span] = question.context, question.available
@@ -121,11 +186,18 @@ class Learner:
         knowledge, moment = self.ample(len(decisions))
         own, common = question.split()
         choose = functools.partial(self.kernels.choose_rows, knowledge, self.seed, common)
-        arms: np.ndarray = in_chunks(choose, (decisions, own), self._numbers_per_query())
+        arms: np.ndarray = in_chunks(choose, (decisions, own), self.step.program.n_arms * self.layout.width)
         if arms.min() < 0:
             i = int(np.argmax(arms < 0))
             raise self._refusal(arms[i], question.row(i), f"In row {i}, ")
         return arms, moment
+
+    @in_float64
+    def rank(self, decision: int, question: Question) -> np.ndarray:
+        arms = np.array(self.kernels.rank(self.knowledge(), self.seed, decision, question))
+        if arms[0] < 0:
+            raise self._refusal(arms[0], question, "Invalid input: ")
+        return arms
 
     def ample(self, decisions: int) -> tuple[Knowledge, Moment]:
         """The present state, in a form rich enough for this many independent decisions."""
@@ -146,9 +218,6 @@ class Learner:
         draw = functools.partial(self.kernels.draws, self.knowledge(), self.seed)
         return {name: x[None] for name, x in in_chunks(draw, np.arange(count), self.numbers).items()}, {}
 
-    def _numbers_per_query(self) -> int:
-        return self.step.program.n_arms * self.layout.width
-
     def _refusal(self, result: int, question: Question, place: str) -> InputError:
         if result == NAN_SCORE:
             return InputError(f"{place}the policy's score for an arm is NaN. Check the model's value for this input.")
@@ -156,20 +225,12 @@ class Learner:
         return InputError(f"{place}{self.step.validity.complaint(NAN_SCORE - result, row)}.")
 
     @in_float64
-    def chances(self, moment: Moment, decisions: np.ndarray, arms: np.ndarray, question: Question) -> np.ndarray:
-        """The probability that each past choice had."""
+    def at(self, moment: Moment) -> Knowledge:
         checkpoint, rows = moment
         if rows == self.count and checkpoint is self._checkpoint:
-            knowledge = self.knowledge()
-        else:
-            knowledge = self._advance(place_inline(checkpoint.knowledge), checkpoint.rows, rows, replaying=True)
-        own, common = question.split()
-        inverse: Any = slice(None)
-        if all(part is None for part in own):  # Every row asked the same
-            arms, first, inverse = np.unique(arms, return_index=True, return_inverse=True)
-            decisions = decisions[first]
-        chances = functools.partial(self.kernels.chances, knowledge, self.seed, common)
-        return in_chunks(chances, (decisions, arms, own), 2**19 if len(arms) < 16 else 2**12)[inverse]
+            return self.knowledge()
+        # An engine that refreshes may skip a large batch and refit, which a replay cannot.
+        return self._advance(place_inline(checkpoint.knowledge), checkpoint.rows, rows, singly=self.step.refreshes)
 
     @in_float64
     def knowledge(self) -> Knowledge:
@@ -179,33 +240,34 @@ class Learner:
         return knowledge
 
     def _take(self, behind: int) -> tuple[Knowledge, int]:
-        """Take over the state, brought to within `behind` rows of the log."""
+        """Take over the state, brought to within `behind` rows of `count`."""
         current, self._current = self._current, None
         knowledge, learned = current or (place_inline(self._checkpoint.knowledge), self._checkpoint.rows)
-        if self.count - learned <= behind:
-            return knowledge, learned
-        knowledge = self._advance(knowledge, learned, self.count)
-        if self.count - learned >= _LARGE_BATCH:  # So that no replay has to cross it
-            self._checkpoint = Checkpoint(jax.tree.map(np.array, knowledge), self.count)
-        return knowledge, self.count
+        if self.count - learned > behind:
+            return self._advance(knowledge, learned, self.count), self.count
+        return knowledge, learned
 
     def _keep(self, knowledge: Knowledge) -> None:
         if self.count - self._checkpoint.rows >= self._interval:
-            self._checkpoint = Checkpoint(jax.tree.map(np.array, knowledge), self.count)
+            self._restore(knowledge)
         self._current = knowledge, self.count
 
-    def _advance(self, knowledge: Knowledge, start: int, stop: int, replaying: bool = False) -> Knowledge:
+    def _advance(self, knowledge: Knowledge, start: int, stop: int, singly: bool = False) -> Knowledge:
+        weights, keep = self.log.weights(start, stop)
+        if keep < 1:
+            knowledge = self.kernels.forget(knowledge, keep)
+        return self._learn(knowledge, self.log.rows[start:stop], weights, singly)
+
+    def _learn(self, knowledge: Knowledge, rows: np.ndarray, weights: np.ndarray, singly: bool = False) -> Knowledge:
+        if not weights.all():
+            rows, weights = rows[weights > 0], weights[weights > 0]
         size = max(_BATCH_NUMBERS // self.layout.width, 1)
-        for begin in range(start, stop, size):
-            rows = self._log[begin : min(begin + size, stop)]
-            # A batch update reaches the same posterior in another form, in which a key gives other draws.
-            large = len(rows) >= _LARGE_BATCH and not replaying
-            posterior = (
-                place_inline(self.step.posterior.update_many(knowledge.posterior, self.layout.unpack(rows)))
-                if large
-                else None
-            )
-            for chunk, count in chunks(rows, self.layout.width):
+        for start in range(0, len(rows), size):
+            part, posterior = (rows[start : start + size], weights[start : start + size]), None
+            if len(part[0]) >= _LARGE_BATCH and not singly:
+                batch = self.layout.unpack(part[0])._replace(repeats=part[1])
+                posterior = place_inline(self.step.posterior.update_many(knowledge.posterior, batch))
+            for chunk, count in chunks(part, self.layout.width):
                 if posterior is None:
                     knowledge = self.kernels.learn_rows(knowledge, chunk, count)
                 else:

@@ -1,8 +1,6 @@
 """The learner for an engine that goes back to its rows."""
 
-import contextlib
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,18 +9,22 @@ import numpy as np
 from bayesbandit.contracts import Sampled
 from bayesbandit.errors import InferenceWarning
 from bayesbandit.inference import history
-from bayesbandit.live.kernels import LOOKS, REFRESHES, Question
+from bayesbandit.live.kernels import LOOKS, REFRESHES
 from bayesbandit.live.learner import Checkpoint, Learner, Moment
+from bayesbandit.live.log import Log
 from bayesbandit.numerics.compilation import in_float64, place_inline
 from bayesbandit.numerics.padding import chunks
 from bayesbandit.step import Knowledge, Step
 
+_FADED_AWAY = 1e-3  # The summed weight of the oldest rows that may be dropped
+_LEAST_FADED = 1024  # Dropping fewer is not worth a refit
 _AMPLE_DRAWS = 1024  # Behind a summary, or a batch of more decisions than the engine holds draws
 
 
-def new_learner(step: Step, seed: int) -> Learner:
+def new_learner(step: Step, seed: int, log: Log | None = None, window: int | None = None) -> Learner:
+    """At the start of `log`, or of a new one."""
     kind = SampledLearner if isinstance(step.posterior, Sampled) else RefreshingLearner if step.refreshes else Learner
-    return kind(step, seed)
+    return kind(step, seed, log or Log(step.program.layout.width, step.half_life, []), window)
 
 
 class RefreshingLearner(Learner):
@@ -30,75 +32,134 @@ class RefreshingLearner(Learner):
 
     failures = 0
     _history: Any = None
-    _remembered = 0
+    _remembered = 0  # The rows of the log that the history holds
+    _refitted = 0  # The rows at the last search for ones that have faded away
 
-    def add(self, rows: np.ndarray) -> None:
-        with self._learning():
-            super().add(rows)
-
-    def add_answer(self, question: Question, arm: int, reward: Any) -> None:
-        with self._learning():
-            super().add_answer(question, arm, reward)
-
-    @contextlib.contextmanager
-    def _learning(self) -> Iterator[None]:
+    def _commit(self, rows: int) -> None:
         before = self.count
         try:
-            if self._current is None:
-                self.knowledge()
-            yield
-            self.knowledge()
+            super()._commit(rows)
         except BaseException:
-            if self.count > before:
-                self.count, self._current = before, None
+            self.log.count, self.count, self._current = before, before, None
             raise
+        self.log.ends.append(self.count)
+
+    def take(self, rows: int) -> None:
+        if self._current is None:
+            self.refit(self.count, self.changes)
+        super().take(rows)
+        if self.count > 2 * self._refitted - self.first + _LEAST_FADED:
+            self._refitted = self.count
+            if 2 * (self._first_row() - self.first) > self.count - self.first:
+                self.refit(rows, self.changes)
+        self.knowledge()
+
+    def _first_row(self) -> int:
+        """Rows that have all but faded away are dropped, or a refresh would cost more every day."""
+        first = self._window_start()
+        weights, _ = self.log.weights(first, self.count, self.changes)
+        return first + int(np.searchsorted(weights.cumsum(), _FADED_AWAY))
+
+    @in_float64
+    def _tick(self, keep: float) -> None:
+        self.knowledge()
+        self._history = self.kernels.fade(self.history(), keep)
+        super()._tick(keep)
+
+    @in_float64
+    def refit(self, rows: int, changes: int) -> None:
+        self.count, self.changes, self._current = rows, changes, None
+        self.first, self._refitted, self._remembered = self._first_row(), rows, rows
+        self._history = place_inline(history.empty(self.layout.width))
+        weights, knowledge = self.weights(), place_inline(self.step.init())
+        self._remember(self.rows, weights)
+        for chunk, count in chunks((self.rows, weights), self.layout.width):
+            knowledge = knowledge._replace(policy=self.kernels.teach_policy(knowledge.policy, chunk, count))
+        posterior: Any = self.step.posterior
+        self._restore(
+            place_inline(knowledge._replace(posterior=posterior.outdated(knowledge.posterior, weights.sum())))
+        )
+
+    def snapshot(self) -> list[np.ndarray]:
+        knowledge, merged = super().snapshot(), self.history()
+        filled = int(merged.filled)
+        columns = (np.array(np.asarray(column)[:filled]) for column in (merged.rows, merged.counts, merged.notes))
+        return [*knowledge, *columns, np.array(merged.keep), np.array([self._refitted, self.failures])]
+
+    @in_float64
+    def resume(self, first: int, snapshot: list[np.ndarray]) -> None:
+        *knowledge, rows, counts, notes, keep, counters = snapshot
+        self._history = place_inline(history.from_columns(rows, counts, notes, keep))
+        self._remembered, (self._refitted, self.failures) = self.log.count, counters.tolist()
+        super().resume(first, knowledge)
 
     def _take(self, behind: int) -> tuple[Knowledge, int]:
         if self._current is None:  # New, or interrupted with its history half written: the log rebuilds both
-            self._history = place_inline(history.empty(self.layout.width))
-            self._remembered, self._checkpoint = 0, Checkpoint(self.step.init(), 0)
-        elif self._current[1] == self.count:
-            return super()._take(0)
+            self.refit(self.count, self.changes)
+        behind_by = self.count - (self._current or (None, 0))[1]
         knowledge, _ = super()._take(0)
-        if self.kernels.stale(knowledge):
+        return self._freshened(knowledge) if behind_by else knowledge, self.count
+
+    def _restore(self, knowledge: Knowledge) -> None:
+        super()._restore(self._freshened(knowledge))
+
+    def _freshened(self, knowledge: Knowledge) -> Knowledge:
+        # Only forgetting needs the history to be up to date before the engine asks for it.
+        if self.kernels.stale(knowledge.posterior, self._history if self.step.half_life is None else self.history()):
             state, self._history, failed = self.kernels.refresh(
-                knowledge.posterior, self.history(), self.seed, REFRESHES, self.count
+                knowledge.posterior, self.history(), self.seed + self.changes, REFRESHES, self.count
             )
             knowledge = Knowledge(state, knowledge.policy)
             # Replaying rows cannot repeat a refresh, so each one is a checkpoint.
             self._checkpoint = Checkpoint(jax.tree.map(np.array, knowledge), self.count)
             self._note(bool(failed))
-        return knowledge, self.count
+        return knowledge
 
     def _note(self, failed: bool) -> None:
         self.failures += failed
         if failed and self.failures == 1:
-            message = (
-                f"{self.step.engine!r} did not reach the posterior after {self.count:,} rows. {InferenceWarning.ADVICE}"
-            )
-            warnings.warn(message, InferenceWarning, stacklevel=2)
+            message = f"{self.step.engine!r} did not reach the posterior after {self.count:,} rows."
+            warnings.warn(f"{message} {InferenceWarning.ADVICE}", InferenceWarning, stacklevel=2)
 
     @in_float64
     def history(self) -> history.History:
         """The merged rows. Like the state, they are overwritten by the next update."""
-        for chunk, count in chunks(self._unremembered(), self.layout.width):
-            self._history = self.kernels.remember(history.with_room(self._history, count), chunk, count)
-            self._remembered += count
+        if self._history is None:
+            self.knowledge()
+        if self._remembered < self.count:
+            weights, keep = self.log.weights(self._remembered, self.count)
+            if keep < 1:
+                self._history = self.kernels.fade(self._history, keep)
+            self._remember(self.log.rows[self._remembered : self.count], weights)
+            self._remembered = self.count
         result: history.History = self._history
         return result
 
-    def _unremembered(self) -> np.ndarray:
-        rows = self._log[self._remembered : self.count]
+    def _remember(self, rows: np.ndarray, weights: np.ndarray) -> None:
         # A pool takes a large batch part by part, which is quick only if each part is like the whole.
-        return np.random.default_rng(0).permutation(rows) if len(rows) > 1024 else rows
+        order = np.random.default_rng(0).permutation(len(rows)) if len(rows) > 1024 else slice(None)
+        for chunk, count in chunks((rows[order], weights[order]), self.layout.width):
+            self._history = self.kernels.remember(history.with_room(self._history, count), chunk, count)
+
+    @in_float64
+    def rehearse(self, rows: int) -> None:
+        """Compile what a history of up to `rows` distinct rows will need."""
+        state, merged = place_inline((self.knowledge().posterior, self.history()))
+        while len(merged.counts) < rows:
+            merged = history.with_room(merged, len(merged.counts) + 1)
+            for length in (16, 128, 1024, 8192):
+                merged = self.kernels.remember(merged, (np.zeros((length, self.layout.width)), np.zeros(length)), 0)
+            self.kernels.stale(state, merged := self.kernels.fade(merged, 1.0))
+            _, merged, _ = self.kernels.refresh(state, merged, self.seed, REFRESHES, 0)
 
 
 class SampledLearner(RefreshingLearner):
     """Looks and large batches get further draws, made on copies so that they change nothing."""
 
-    _ample: Moment | None = None
+    _ample: tuple[Moment, Moment] | None = None  # A moment, and the ample form of it
 
-    def _fresh_states(self, count: int) -> list[Any]:
+    @in_float64
+    def fresh_states(self, count: int) -> list[Any]:
         state, rows = place_inline((self.knowledge().posterior, self.history()))
         states = []
         for number in range(count):
@@ -112,16 +173,19 @@ class SampledLearner(RefreshingLearner):
         assert isinstance(posterior, Sampled)
         if decisions <= posterior.size() or posterior.size() >= _AMPLE_DRAWS:
             return super().ample(decisions)
-        if self._ample is None or self._ample.rows != self.count:
-            merged = posterior.merged(self._fresh_states(-(-_AMPLE_DRAWS // posterior.size())))
-            self._ample = Moment(
-                Checkpoint(Knowledge(merged, jax.tree.map(np.array, self.knowledge().policy)), self.count), self.count
-            )
-        return place_inline(self._ample.checkpoint.knowledge), self._ample
+        policy = jax.tree.map(np.array, self.knowledge().policy)
+        if (
+            self._ample is None
+            or self._ample[0].checkpoint is not self._checkpoint
+            or self._ample[0].rows != self.count
+        ):
+            merged = posterior.merged(self.fresh_states(-(-_AMPLE_DRAWS // posterior.size())))
+            self._ample = self.moment(), Moment(Checkpoint(Knowledge(merged, policy), self.count), self.count)
+        return place_inline(self._ample[1].checkpoint.knowledge), self._ample[1]
 
     @in_float64
     def draws(self, count: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         each = jax.tree.leaves(jax.eval_shape(self.kernels.chains, self.knowledge().posterior))[0].shape[1]
-        parts = [self.kernels.chains(state) for state in self._fresh_states(-(-count // each))]
+        parts = [self.kernels.chains(state) for state in self.fresh_states(-(-count // each))]
         result: tuple[Any, Any] = jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, :count], *parts)
         return result

@@ -14,13 +14,9 @@ def length_of(batch: Any) -> int:
     return len(jax.tree.leaves(batch)[0])
 
 
-def padded(batch: Any, length: int | None = None) -> Any:
-    """`batch` at `length`, by default the next power of 8 times 16. The padding repeats a real row."""
+def padded(batch: Any, length: int) -> Any:
+    """The padding repeats a real row."""
     count = length_of(batch)
-    if length is None:
-        length = _LEAST_LENGTH
-        while length < count:
-            length *= 8
     if length == count:
         return batch
     return jax.tree.map(lambda x: np.concatenate([x, np.broadcast_to(x[-1], (length - count, *x.shape[1:]))]), batch)

@@ -29,7 +29,10 @@ class BayesUCB(IndexPolicy):
         return np.ones(())
 
     def update(self, state: State, row: Row) -> State:
-        return state + 1
+        return state + row.weight
+
+    def forget(self, state: State, keep: Array) -> State:
+        return 1 + keep * (state - 1)
 
     def index(self, state: State, belief: Belief) -> Array:
         return belief.quantile(self.quantile or jnp.maximum(1 - 1 / state, 0.5))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.contracts import Row
+from bayesbandit.contracts import ROW_KINDS, Row
 from bayesbandit.program.graph import Source
 
 
@@ -39,7 +39,7 @@ class Layout:
     @classmethod
     def of(cls, inputs: Mapping[Source, Any]) -> "Layout":
         fields: list[Field] = []
-        for source in sorted(inputs, key=lambda source: Row._fields.index(source.kind)):
+        for source in sorted(inputs, key=lambda source: ROW_KINDS.index(source.kind)):
             start = fields[-1].span.stop if fields else 0
             fields.append(Field(source, inputs[source].shape, np.dtype(inputs[source].dtype), start))
         return cls(tuple(fields))
@@ -50,7 +50,7 @@ class Layout:
 
     @cached_property
     def by_kind(self) -> dict[str, list[Field]]:
-        return {kind: [field for field in self.fields if field.source.kind == kind] for kind in Row._fields}
+        return {kind: [field for field in self.fields if field.source.kind == kind] for kind in ROW_KINDS}
 
     @cached_property
     def spans(self) -> dict[str, slice]:
@@ -75,7 +75,7 @@ class Layout:
         return parts or None
 
     def unpack(self, vector: Any) -> Row:
-        return Row(*(self.unpack_part(kind, vector[..., self.spans[kind]]) for kind in Row._fields))
+        return Row(*(self.unpack_part(kind, vector[..., self.spans[kind]]) for kind in ROW_KINDS))
 
     def pack(self, row: Row) -> Any:
         """The inverse of `unpack`, for one traced row."""

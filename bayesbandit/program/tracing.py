@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesbandit.contracts import Row
+from bayesbandit.contracts import ROW_KINDS
 from bayesbandit.errors import ModelError
 from bayesbandit.program import families
 from bayesbandit.program.graph import Node, Source, flatten, mark_latent
@@ -56,7 +56,7 @@ class Trace(NamedTuple):
 
 def reads_rows(part: Any) -> bool:
     """Whether any row's data reach a site, or any other pytree of nodes."""
-    return any(node.reads(*Row._fields) for node in jax.tree.leaves(part))
+    return any(node.reads(*ROW_KINDS) for node in jax.tree.leaves(part))
 
 
 class Signature(NamedTuple):

@@ -1,0 +1,88 @@
+"""All of an agent that can exist only once the shapes of its context and features are known."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesbandit.errors import InputError
+from bayesbandit.inference.selection import default_engine
+from bayesbandit.live.inputs import Reader, program_for
+from bayesbandit.live.kernels import Question
+from bayesbandit.live.learner import Learner
+from bayesbandit.live.ledger import Ledger
+from bayesbandit.live.log import Change, Log
+from bayesbandit.live.refreshing import new_learner
+from bayesbandit.live.settings import Settings
+from bayesbandit.numerics.compilation import in_float64
+from bayesbandit.program.graph import Source
+from bayesbandit.program.tracing import Model, read_signature
+from bayesbandit.step import Step
+
+
+class Binding:
+    reader: Reader
+
+    @in_float64
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        example: Mapping[Source, np.ndarray],
+        changes: list[Change] | None = None,
+        before: "Binding | None" = None,
+    ) -> None:
+        """It takes over the log and ledger of the binding `before`, but has learned none of it yet."""
+        program = program_for(model, len(settings.arms), example, settings.levels)
+        layout = program.layout
+        if before is not None and layout != before.reader.layout:
+            raise InputError("With the new arms or levels the model reads other inputs, so its history no longer fits.")
+        self.example, self.settings = example, settings
+        engine, self.reason = default_engine(program) if settings.engine is None else (settings.engine, "as requested")
+        self.step = Step(program, engine, settings.policy, float(settings.floor), settings.half_life)
+        self.log: Log = (
+            before.log if before else Log(layout.width, settings.half_life, [] if changes is None else changes)
+        )
+        self.ledger: Ledger = before.ledger if before else Ledger(layout)
+        self.learner = self.new_learner()
+        self.learner.changes = 0 if before else len(self.log.changes)
+        self.replayer: Learner | None = None  # Trails behind, at the last decision that was judged
+        self.reader = Reader(layout, settings.arms, settings.levels)
+        signature, given = read_signature(model, settings.levels), {source.kind for source in example}
+        self._absent = {kind for kind in ("context", "features") if signature.names(kind) and kind not in given}
+        self._arms, self._feature_fields = (program.n_arms,), layout.by_kind["features"]
+        self._reads_context = bool(layout.by_kind["context"])
+        self.table = None
+        if settings.features is not None or not self._feature_fields:
+            self.table = self.reader.part("features", settings.features, self._arms)
+        self.retire(settings)
+
+    def new_learner(self) -> Learner:
+        return new_learner(self.step, self.settings.seed, self.log, self.settings.window)
+
+    def retire(self, settings: Settings) -> None:
+        self.settings, self._plain = settings, None
+        self.reader.retire(settings.retired)
+        if not self._reads_context and not self._feature_fields:
+            self._plain = self.question(None, None, None)
+
+    def refuse_new_inputs(self, context: Any, features: Any) -> None:
+        """A model that was read without an optional input would ignore it from then on."""
+        for kind, value in (("context", context), ("features", features)):
+            if value is not None and kind in self._absent:
+                raise InputError(f"This agent's first call had no {kind}, which fixed its model. Make a new agent.")
+
+    def question(self, context: Any, features: Any, available: Any, rows: int | None = None) -> Question:
+        if self._absent:
+            self.refuse_new_inputs(context, features)
+        if self._plain is not None and available is None:
+            return self._plain
+        lead = () if rows is None else (rows,)
+        if features is None and self.table is not None:
+            features = self.table
+        else:
+            self.settings.arms.require_order("features", getattr(features, "index", None))
+            per_row = lead and any(np.ndim(features) > len(field.shape) + 1 for field in self._feature_fields)
+            features = self.reader.part("features", features, (lead if per_row else ()) + self._arms)
+        context = self.reader.part("context", context, lead if self._reads_context else ())
+        return Question(context, features, self.reader.available(available, rows))

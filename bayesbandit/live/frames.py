@@ -1,0 +1,57 @@
+"""An agent's log as a data frame."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesbandit.live.binding import Binding
+from bayesbandit.live.hindsight import judged
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OWN = ("arm", "reward", "probability", "count", "id", "time", "position")
+
+
+def history_frame(binding: Binding | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    if binding is None:
+        return pd.DataFrame(columns=_OWN)
+    log, ledger, settings = binding.log, binding.ledger, binding.settings
+    decided = log["decision"] >= 0
+    ids = log["decision"][decided].astype(int)
+
+    def of_decisions(values: np.ndarray, otherwise: Any = np.nan) -> np.ndarray:
+        column = np.full(log.count, otherwise)
+        column[decided] = values
+        return column
+
+    inputs: dict[str, dict[str, np.ndarray]] = {"reward": {}, "context": {}, "features": {}}
+    for field in binding.step.program.layout.fields[1:]:
+        kind, name = field.source
+        name = (
+            kind if name is None or (kind == "reward" and len(binding.step.program.layout.by_kind[kind]) == 1) else name
+        )
+        values, labels = (
+            log.rows[:, field.span].astype(field.dtype),
+            settings.levels.get(name) if kind == "context" else None,
+        )
+        shown = f"context_{name}" if kind == "context" and name in _OWN else name
+        for i, column in enumerate((values if labels is None else labels.array[values.astype(int)]).T):
+            inputs[kind][f"{shown}_{i}" if field.shape else shown] = column
+    return pd.DataFrame(
+        {
+            "arm": settings.arms.array[log["arm"].astype(int)],
+            **inputs["reward"],
+            "probability": of_decisions(judged(binding, "probability", ids), log["probability"]),
+            **inputs["context"],
+            **inputs["features"],
+            "count": log["count"].copy(),
+            "id": pd.array(of_decisions(ids), "Int64"),
+            "time": pd.to_datetime(of_decisions(ledger["time"][ids]), unit="s", utc=True),
+            "position": pd.array(
+                of_decisions(np.where(ledger["place"][ids] < 0, np.nan, ledger["place"][ids])), "Int64"
+            ),
+        }
+    )

@@ -1,0 +1,58 @@
+"""The rows that an agent has learned from, in order. Any state can be rebuilt from them."""
+
+from array import array
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesbandit.live.tables import Table
+
+# `weight` is `count` after forgetting among those very rows, and `keep` is what they leave of all earlier ones.
+COLUMNS = ("decision", "count", "probability", "weight", "keep", "arm")
+PACKED = len(COLUMNS) - 1  # Where the layout's vector starts, with the arm
+
+
+class Change(NamedTuple):
+    """A `tick`, `extend` or `retire`, made after this many rows."""
+
+    kind: str
+    rows: int
+    details: Any  # JSON
+
+
+class Log(Table):
+    def __init__(self, width: int, half_life: float | None, changes: list[Change]) -> None:
+        super().__init__(COLUMNS, width - 1)
+        self.changes, self._half_life = changes, half_life
+        self.unit_keep = 1.0 if half_life is None else 0.5 ** (1 / half_life)
+        self.ends = array("q")  # Of the calls that brought rows, where an engine's refreshes depend on them
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.data[:, PACKED:]
+
+    def entries(
+        self, rows: np.ndarray, counts: Any = 1.0, probabilities: Any = np.nan, decisions: Any = -1
+    ) -> np.ndarray:
+        """Packed rows with their columns. A count of c does to the past what c rows in a row would."""
+        entries = np.empty((len(rows), PACKED + rows.shape[1]))
+        keep, weights = 1.0, counts
+        if self._half_life is not None:
+            keep = self.unit_keep**counts
+            weights = np.expm1(np.log(0.5) * counts / self._half_life) / np.expm1(np.log(0.5) / self._half_life)
+        entries[:, PACKED:] = rows
+        for i, column in enumerate((decisions, counts, probabilities, weights, keep)):
+            entries[:, i] = column
+        return entries
+
+    def weights(self, start: int, stop: int, changes: int = 0) -> tuple[np.ndarray, float]:
+        """The weights of a stretch of rows at its end, and what it leaves of the rows before it.
+
+        The ticks among the first `changes` changes count too.
+        """
+        keeps = np.append(self["keep"][start:stop], 1.0)
+        for change in self.changes[:changes]:
+            if change.kind == "tick" and start <= change.rows <= stop:
+                keeps[change.rows - start] *= change.details
+        left = keeps[::-1].cumprod()[::-1]
+        return self["weight"][start:stop] * left[1:], float(left[0])

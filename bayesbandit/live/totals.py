@@ -1,0 +1,72 @@
+"""Logged rows as entries of the log, where one may stand for many: `update(arm, mean, count=n)`."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesbandit.errors import InputError
+from bayesbandit.live.inputs import as_numbers
+from bayesbandit.live.learner import Learner
+from bayesbandit.live.log import COLUMNS, PACKED
+from bayesbandit.program.program import Program
+
+# Their log likelihood is linear in the reward, so that any rows with the same count and mean say the same.
+_WHOLE = ("Bernoulli", "Binomial", "Poisson", "Geometric")
+_SHARED = [COLUMNS.index("count"), COLUMNS.index("weight")]
+
+
+def logged_entries(learner: Learner, rows: np.ndarray, count: Any, probability: Any) -> np.ndarray:
+    """Checked entries for packed rows."""
+    counts = 1.0 if count is None else _column("count", count, len(rows), lambda x: (x >= 0) & (x < 2**53), "0 or more")
+    if probability is None:
+        probability = np.nan
+    chances = _column("probability", probability, len(rows), lambda x: ~((x <= 0) | (x > 1)), "above 0 and at most 1")
+    entries = learner.log.entries(rows, counts, chances)
+    if count is None:
+        learner.require_valid(rows)
+        return entries
+    whole = _has_whole_rewards(learner.step.program)
+    entries[entries[:, _SHARED[0]] == 0, -1] = 0.0 if whole else 1.0  # The mean of no rows is 0 / 0
+    parts = _as_whole_rewards(entries) if whole else (entries,)
+    for part in parts:
+        learner.require_valid(part[:, PACKED:])
+    entries = np.stack(parts, 1).reshape(-1, entries.shape[1])
+    return entries[entries[:, _SHARED[0]] > 0]
+
+
+def _column(name: str, value: Any, rows: int, passes: Any, allowed: str) -> np.ndarray:
+    array = as_numbers(value, name).astype(float)
+    if array.shape not in ((), (rows,)):
+        raise InputError(f"{name} must be one number or one for each of {rows:,} rows, but its shape is {array.shape}.")
+    if not passes(array).all():
+        raise InputError(f"{name} must be {allowed}, but it holds {array[~passes(array)][0]}.")
+    return array
+
+
+def _has_whole_rewards(program: Program) -> bool:
+    """Whether rewards are whole numbers. It raises where the mean does not say all that the rows would."""
+    site, *others = program.observed.values()
+    plain = not others and program.outcome_of(site) and site.mask is None
+    if plain and site.family.startswith(_WHOLE):
+        return True
+    if plain and (site.family == "Exponential" or (site.family == "Normal" and not site.parameters["scale"].latents)):
+        return False
+    raise InputError(
+        f"count= needs a model for which the mean reward is sufficient, and site {site.name!r} ({site.family}) is not "
+        "one. Those are Bernoulli, Binomial, Poisson, Geometric, Exponential, and Normal of known scale, as the only "
+        "outcome. Pass the rows one by one."
+    )
+
+
+def _as_whole_rewards(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each total as rows at the whole numbers below and above its mean. Either may have a count of 0."""
+    counts, means = entries[:, COLUMNS.index("count")], entries[:, -1]
+    above = (means - np.floor(means)) * counts
+    above = np.where(np.abs(above - above.round()) < 1e-9 * np.maximum(counts, 1), above.round(), above)
+    low, high = entries.copy(), entries.copy()
+    low[:, -1], high[:, -1] = np.floor(means), np.ceil(means)
+    scale = entries[:, _SHARED] / np.where(counts > 0, counts, 1)[:, None]
+    low[:, _SHARED], high[:, _SHARED] = scale * (counts - above)[:, None], scale * above[:, None]
+    # The two are of one moment, so only the first that is kept makes the past fade.
+    high[above < counts, COLUMNS.index("keep")] = 1.0
+    return low, high
