@@ -4,6 +4,7 @@ Everything here handles one row or one decision. The drivers add the loops and t
 under `jit` in float64.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+from bayesbandit.numerics.compilation import compiled
+from bayesbandit.numerics.padding import chunks
 
 State = Any  # A pytree of arrays whose shapes never change
 Latents = dict[str, Array]  # One value for each latent site
@@ -182,12 +186,21 @@ class Posterior(ABC):
     def forget(self, state: State, keep: Array) -> State:
         """Raise the likelihood of all rows so far to the power `keep`, from 0 to 1."""
 
-    def update_many(self, state: State, rows: Row) -> State | None:
-        """Learn from a large NumPy batch faster than `update` can row by row, or return None.
+    def update_many(self, state: State, rows: Row) -> State:
+        """Learn from a large NumPy batch, which some engines can do faster than row by row.
 
         It runs outside `jit`, and must leave `state` intact.
         """
-        return None
+        for chunk, count in chunks(rows, 64):
+            state = self._update_leading(state, chunk, count)
+        return state
+
+    @functools.cached_property
+    def _update_leading(self) -> Any:
+        def update(state: State, rows: Row, count: Array) -> State:
+            return jax.lax.fori_loop(0, count, lambda i, s: self.update(s, jax.tree.map(lambda x: x[i], rows)), state)
+
+        return compiled(update)
 
 
 class Refreshing(Posterior):

@@ -61,9 +61,7 @@ def files(agent, model):
             "load": Contender(lambda: bb.load(path, model), 1),
         }
         for name, (seconds, start) in race(contenders, 2).items():
-            print(
-                f"  {verdict('must', seconds + start < 2)} {name}: {seconds:.2f} s, and {start:.2f} s more the first time"
-            )
+            print(f"  {verdict('must', seconds + start < 2)} {name}: {seconds:.2f} s, and {start:.2f} s more at first")
 
 
 def logged():

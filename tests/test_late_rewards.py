@@ -224,3 +224,39 @@ def test_warming_up_leaves_no_compilation_to_a_request(compilations):
         agent.observe(batch, batch.probability)
         assert agent.choose({"region": "west"}).probability > 0
     assert compilations == []
+
+
+@pytest.mark.parametrize("settings", [{}, {"half_life": 100}, {"window": 300}], ids=str)
+def test_no_look_changes_the_form_of_a_linear_posterior(settings):
+    """Draws depend on which square root is kept, and IDS's probabilities on its draws."""
+    random = np.random.default_rng(0)
+    features, rewards = random.normal(size=(4, 3)), 3 * random.normal(size=700)
+
+    def play(look):
+        policy = bb.InformationDirectedSampling(draws=64)
+        agent, decisions = (
+            bb.Agent(bb.models.GaussianLinear(noise_scale=30.0), 4, policy, features=features, **settings),
+            [],
+        )
+        for start, stop in ((0, 100), (100, 200), (200, 400), (400, 700)):
+            agent.update(np.arange(start, stop) % 4, rewards[start:stop])
+            if look:
+                agent.summary()
+            if stop >= 400:
+                decisions.append(agent.choose_many(n=20))
+                agent.observe(decisions[-1], np.zeros(20))
+        early = (
+            np.hstack([batch.probability for batch in decisions]) if look else agent.history()["probability"].dropna()
+        )
+        return np.hstack([batch.arm for batch in decisions]), early
+
+    np.testing.assert_allclose(play(True), play(False), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "beta"), [([7, 6, 3], [5, 6, 9]), ([0.05, 0.5, 1], [0.05, 0.5, 99]), ([1000, 1050, 1], [1e6, 1e6, 999])]
+)
+def test_thompson_probabilities_of_independent_arms_are_integrated(alpha, beta):
+    draws = np.random.default_rng(0).beta(alpha, beta, (400_000, 3))
+    found = bb.Agent(bb.models.BetaBernoulli(alpha, beta), 3).probabilities()
+    np.testing.assert_allclose(found, np.bincount(draws.argmax(1), minlength=3) / len(draws), atol=0.004)

@@ -106,8 +106,8 @@ class GaussianPosterior(Posterior):
                 rows_worth = share * weights[own].sum() * np.eye(1, width)[0]
                 parts.append((np.full(width, block), triangle * np.sqrt(share), rows_worth))
         equations = tuple(map(np.concatenate, zip(*parts, strict=True)))
-        for start in range(0, len(equations[0]), _EQUATIONS):
-            some = tuple(part[start : start + _EQUATIONS] for part in equations)
+        for first in range(0, len(equations[0]), _EQUATIONS):
+            some = tuple(part[first : first + _EQUATIONS] for part in equations)
             state = self._absorb_all(state, len(some[0]), padded(some, _EQUATIONS))
         return state
 

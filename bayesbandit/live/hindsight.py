@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from bayesbandit.live.binding import Binding
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _AT_ONCE = 2**14  # Decisions whose questions are gathered together
-_DRAWS = 1000
+_DRAWS, _MOST_REPEATS = 1000, 16
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,13 @@ def _judge(binding: Binding, column: str, ids: np.ndarray, knowledge: Knowledge)
         kernel = functools.partial(
             kernels.chances if column == "probability" else kernels.regrets, knowledge, binding.settings.seed, common
         )
+        # Alike decisions share one estimate, whose error would not average out, so that one takes more draws.
+        repeats = min(len(group) // len(past.id), _MOST_REPEATS)
+        past = jax.tree.map(lambda x, repeats=repeats: np.repeat(x, repeats, 0), past) if repeats > 1 else past
+        past = past._replace(number=np.arange(len(past.id)) % repeats)
         # Each decision takes a thousand draws, so padding is dear: few go one by one.
-        binding.ledger[column][group] = in_chunks(kernel, past, 2**19 if len(past.id) < 64 else 2**13)[inverse]
+        found = in_chunks(kernel, past, 2**19 if len(past.id) < 64 else 2**13)
+        binding.ledger[column][group] = found.reshape(-1, repeats).mean(1)[inverse]
 
 
 def judged(binding: Binding, column: str, ids: np.ndarray, moment: Moment | None = None) -> np.ndarray:

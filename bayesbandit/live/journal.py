@@ -194,8 +194,10 @@ class Journal:
             if self._refit:
                 learner.require_valid(binding.log.rows)
             learner.refit(*place)
-        else:
+        elif place[1] > learner.changes:
             learner.follow(*place)
+        else:
+            learner.catch_up()
 
     def _pull_table(self, name: str, table: Table, start: int) -> None:
         found = self._database.execute(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from bayesbandit.contracts import Latents, Query, Row, win_shares
+from bayesbandit.contracts import Latents, Query, win_shares
 from bayesbandit.inference import history
 from bayesbandit.numerics.compilation import compiled
 from bayesbandit.numerics.keys import derive
@@ -46,6 +46,7 @@ class Past(NamedTuple):
     arm: Any
     place: Any  # In their slates, or None
     question: Question  # The parts that differ among them
+    number: Any = None  # Tells repeated estimates for one decision apart
 
     def gap(self, values: Array, available: Array) -> Array:
         """How far the arm falls short of the one that should have had its place."""
@@ -96,9 +97,6 @@ class Kernels:
             self._layout.unpack_part("context", context), self._layout.unpack_part("features", features), available
         )
 
-    def _row(self, rows: tuple[Array, Array], i: Array) -> Row:
-        return self._layout.unpack(rows[0][i])._replace(repeats=rows[1][i])
-
     def _unless_faulty(self, query: Query, arms: Array) -> Array:
         fault = self.step.validity.of_query(query)
         return jnp.where(fault > 0, NAN_SCORE - fault, arms)
@@ -111,13 +109,7 @@ class Kernels:
         return self._unless_faulty(query, self.step.rank(derive(seed, CHOICES, decision), knowledge, query))
 
     def _round(self, knowledge: Knowledge, message: Array, features: Array | None) -> tuple[Knowledge, Array]:
-        entry = message[self.entry_span]
-
-        def learn(_: Array, knowledge: Knowledge) -> Knowledge:
-            knowledge = knowledge if self.step.half_life is None else self.step.forget(knowledge, entry[1])
-            return self.step.learn(knowledge, self._layout.unpack(entry[2:])._replace(repeats=entry[0]))
-
-        knowledge = jax.lax.fori_loop(0, message[2].astype(int), learn, knowledge)
+        knowledge = self._learn_rows(knowledge, message[None, self.entry_span], message[2].astype(int))
         query = self.query((message[self.context_span], features, message[self.mask_span] > 0))
         return knowledge, self._choose(message[0], message[1], knowledge, query)
 
@@ -130,7 +122,7 @@ class Kernels:
             decided = Decided(
                 derive(seed, CHOICES, past.id - (0 if past.place is None else past.place)), past.arm, past.place
             )
-            key, query = derive(seed, PROBABILITIES, past.id), self.query(past.question, common)
+            key, query = derive(seed + past.number, PROBABILITIES, past.id), self.query(past.question, common)
             return self.step.probabilities(key, knowledge, query, _DECISION_DRAWS, decided)[past.arm]
 
         return jax.lax.map(chance, rows)
@@ -140,7 +132,7 @@ class Kernels:
             belief = self.step.belief(knowledge, self.query(past.question, common))
             total = total_over_draws(
                 lambda key: past.gap(belief.draw(key), belief.available),
-                derive(seed, PROBABILITIES, past.id),
+                derive(seed + past.number, PROBABILITIES, past.id),
                 _DECISION_DRAWS,
             )
             return jnp.asarray(total / _DECISION_DRAWS)
@@ -156,11 +148,21 @@ class Kernels:
 
         return jax.lax.map(lambda draw: jax.vmap(gap, (None, 0))(draw, rows) @ counts, latents)
 
-    def _learn_rows(self, knowledge: Knowledge, rows: tuple[Array, Array], count: Array) -> Any:
-        return jax.lax.fori_loop(0, count, lambda i, k: self.step.learn(k, self._row(rows, i)), knowledge)
+    def _learn_rows(self, knowledge: Knowledge, entries: Array, count: Array) -> Any:
+        """Each entry is a weight, a keep and a packed row."""
+
+        def learn(i: Array, knowledge: Knowledge) -> Knowledge:
+            entry = entries[i if len(entries) > 1 else 0]
+            knowledge = knowledge if self.step.half_life is None else self.step.forget(knowledge, entry[1])
+            return self.step.learn(knowledge, self._layout.unpack(entry[2:])._replace(repeats=entry[0]))
+
+        return jax.lax.fori_loop(0, count, learn, knowledge)
 
     def _teach_policy(self, state: Any, rows: tuple[Array, Array], count: Array) -> Any:
-        return jax.lax.fori_loop(0, count, lambda i, s: self.step.policy.update(s, self._row(rows, i)), state)
+        def teach(i: Array, state: Any) -> Any:
+            return self.step.policy.update(state, self._layout.unpack(rows[0][i])._replace(repeats=rows[1][i]))
+
+        return jax.lax.fori_loop(0, count, teach, state)
 
     def _probabilities(self, knowledge: Knowledge, seed: Array, question: Question) -> Array:
         return self.step.probabilities(derive(seed, LOOKS, 0), knowledge, self.query(question), _LOOK_DRAWS)

@@ -11,12 +11,12 @@ import numpy as np
 from bayesbandit.contracts import Row
 from bayesbandit.errors import InputError
 from bayesbandit.live.kernels import NAN_SCORE, Question, kernels_of
-from bayesbandit.live.log import PACKED, Log
+from bayesbandit.live.log import PACKED, WEIGHED, Log
 from bayesbandit.numerics.compilation import in_float64, place_inline
 from bayesbandit.numerics.padding import chunks, in_chunks
 from bayesbandit.step import Knowledge, Step
 
-_LARGE_BATCH = 256  # From here on, an engine's own batch update pays
+LARGE_BATCH = 256  # From here on, an engine's own batch update pays
 _BATCH_NUMBERS = 2**23  # The most that such an update is given at once
 _LEAST_ROWS_BETWEEN_CHECKPOINTS = 1024
 _WINDOW_STEPS = 8  # A window slides by this part of its length, since each slide is a refit
@@ -39,6 +39,8 @@ class Learner:
 
     A state that an interrupt left half updated is rebuilt from the last checkpoint.
     """
+
+    least_together = LARGE_BATCH
 
     @in_float64
     def __init__(self, step: Step, seed: int, log: Log, window: int | None) -> None:
@@ -92,7 +94,15 @@ class Learner:
 
     def _commit(self, rows: int) -> None:
         self.log.count += rows
-        self.take(self.log.count)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Take the rest of the log, as the rows of one call."""
+        start, stop = self.count, self.log.count
+        together = stop - start >= self.least_together
+        self.take(stop, together)
+        if together:
+            self.log.calls.extend((start, stop))
 
     def _is_familiar(self, reward: float) -> bool:
         """Whether a reward is known to be valid, which spares a compiled call."""
@@ -108,15 +118,30 @@ class Learner:
         if self.step.validity.reward_stands_alone and len(self._accepted_rewards) < 1024:
             self._accepted_rewards.add(float(rows[0, -1]))
 
-    def take(self, rows: int) -> None:
-        """Move on to this many rows of the log."""
-        self.count = rows
-        if self._window is not None and self._window_start() > self.first:
-            self.refit(rows, self.changes)
+    def take(self, rows: int, together: bool) -> None:
+        """Move on to this many rows of the log, one by one (later, when the state is needed) or `together`.
 
-    def _window_start(self) -> int:
+        The two give the same posterior in different forms, in which one key gives different draws. So the choice
+        follows from the calls that brought the rows, and never from when someone looked.
+        """
+        if self._window is not None and (first := self._window_start(rows)) > self.first:
+            self.refit(first + self._window, self.changes)
+        if together and rows > self.count:
+            self._take_together(rows)
+        self.count = rows
+
+    @in_float64
+    def _take_together(self, rows: int) -> None:
+        knowledge, _ = self._take(0)
+        weights, keep = self.log.weights(self.count, rows)
+        knowledge = self.kernels.forget(knowledge, keep) if keep < 1 else knowledge
+        knowledge = self._learn_together(knowledge, self.log.rows[self.count : rows], weights)
+        self.count = rows
+        self._restore(knowledge)
+
+    def _window_start(self, rows: int) -> int:
         stride = max((self._window or 0) // _WINDOW_STEPS, 1)
-        return 0 if self._window is None else max(self.count - self._window, 0) // stride * stride
+        return 0 if self._window is None else max(rows - self._window, 0) // stride * stride
 
     def follow(self, rows: int, changes: int) -> None:
         """Move on to a place in the log by the same steps that first led there."""
@@ -131,10 +156,13 @@ class Learner:
         self._retrace(rows)
 
     def _retrace(self, rows: int) -> None:
-        ends = self.log.ends
-        for end in (*ends[bisect.bisect_right(ends, self.count) : bisect.bisect_left(ends, rows)], rows):
-            if end > self.count:
-                self.take(end)
+        calls = self.log.calls
+        for i in range(bisect.bisect_right(calls, self.count) // 2 * 2, len(calls), 2):
+            if calls[i] >= rows:
+                break
+            self.take(max(calls[i], self.count), together=False)
+            self.take(min(calls[i + 1], rows), together=True)
+        self.take(rows, together=False)
 
     @in_float64
     def _tick(self, keep: float) -> None:
@@ -144,8 +172,8 @@ class Learner:
     def refit(self, rows: int, changes: int) -> None:
         """Jump to a place in the log, learning all that counts there from the prior."""
         self.count, self.changes, self._current = rows, changes, None
-        self.first = self._window_start()
-        self._restore(self._learn(place_inline(self.step.init()), self.rows, self.weights()))
+        self.first = self._window_start(rows)
+        self._restore(self._learn_together(place_inline(self.step.init()), self.rows, self.weights()))
 
     def _restore(self, knowledge: Knowledge) -> None:
         """Go on from a state that replaying rows would not give, and that so needs a checkpoint."""
@@ -169,7 +197,7 @@ class Learner:
         kernels, message = self.kernels, self._message
         message[1], message[2] = decision, self.count - learned
         if learned < self.count:
-            message[kernels.entry_span] = self.log.data[learned, PACKED - 2 :]
+            message[kernels.entry_span] = self.log.data[learned, WEIGHED:]
         if question is not self._last_question:
             self._last_question = None
             message[kernels.context_span], message[kernels.mask_span] = question.context, question.available
@@ -229,8 +257,7 @@ class Learner:
         checkpoint, rows = moment
         if rows == self.count and checkpoint is self._checkpoint:
             return self.knowledge()
-        # An engine that refreshes may skip a large batch and refit, which a replay cannot.
-        return self._advance(place_inline(checkpoint.knowledge), checkpoint.rows, rows, singly=self.step.refreshes)
+        return self._advance(place_inline(checkpoint.knowledge), checkpoint.rows, rows)
 
     @in_float64
     def knowledge(self) -> Knowledge:
@@ -252,24 +279,21 @@ class Learner:
             self._restore(knowledge)
         self._current = knowledge, self.count
 
-    def _advance(self, knowledge: Knowledge, start: int, stop: int, singly: bool = False) -> Knowledge:
-        weights, keep = self.log.weights(start, stop)
-        if keep < 1:
-            knowledge = self.kernels.forget(knowledge, keep)
-        return self._learn(knowledge, self.log.rows[start:stop], weights, singly)
+    def _advance(self, knowledge: Knowledge, start: int, stop: int) -> Knowledge:
+        for chunk, count in chunks(self.log.data[start:stop, WEIGHED:], self.layout.width):
+            knowledge = self.kernels.learn_rows(knowledge, chunk, count)
+        return knowledge
 
-    def _learn(self, knowledge: Knowledge, rows: np.ndarray, weights: np.ndarray, singly: bool = False) -> Knowledge:
-        if not weights.all():
-            rows, weights = rows[weights > 0], weights[weights > 0]
+    def _learn_together(self, knowledge: Knowledge, rows: np.ndarray, weights: np.ndarray) -> Knowledge:
         size = max(_BATCH_NUMBERS // self.layout.width, 1)
         for start in range(0, len(rows), size):
-            part, posterior = (rows[start : start + size], weights[start : start + size]), None
-            if len(part[0]) >= _LARGE_BATCH and not singly:
-                batch = self.layout.unpack(part[0])._replace(repeats=part[1])
-                posterior = place_inline(self.step.posterior.update_many(knowledge.posterior, batch))
-            for chunk, count in chunks(part, self.layout.width):
-                if posterior is None:
-                    knowledge = self.kernels.learn_rows(knowledge, chunk, count)
-                else:
-                    knowledge = Knowledge(posterior, self.kernels.teach_policy(knowledge.policy, chunk, count))
+            part = rows[start : start + size], weights[start : start + size]
+            batch = self.layout.unpack(part[0])._replace(repeats=part[1])
+            posterior, policy = (
+                place_inline(self.step.posterior.update_many(knowledge.posterior, batch)),
+                knowledge.policy,
+            )
+            for chunk, count in chunks(part, self.layout.width) if jax.tree.leaves(policy) else ():
+                policy = self.kernels.teach_policy(policy, chunk, count)
+            knowledge = Knowledge(posterior, policy)
         return knowledge

@@ -10,6 +10,7 @@ from bayesbandit.live.tables import Table
 # `weight` is `count` after forgetting among those very rows, and `keep` is what they leave of all earlier ones.
 COLUMNS = ("decision", "count", "probability", "weight", "keep", "arm")
 PACKED = len(COLUMNS) - 1  # Where the layout's vector starts, with the arm
+WEIGHED = COLUMNS.index("weight")  # From here on, an entry is all that learning needs
 
 
 class Change(NamedTuple):
@@ -25,7 +26,7 @@ class Log(Table):
         super().__init__(COLUMNS, width - 1)
         self.changes, self._half_life = changes, half_life
         self.unit_keep = 1.0 if half_life is None else 0.5 ** (1 / half_life)
-        self.ends = array("q")  # Of the calls that brought rows, where an engine's refreshes depend on them
+        self.calls = array("q")  # The first row and the end of each call whose rows were taken together
 
     @property
     def rows(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from bayesbandit.contracts import Sampled
 from bayesbandit.errors import InferenceWarning
 from bayesbandit.inference import history
 from bayesbandit.live.kernels import LOOKS, REFRESHES
-from bayesbandit.live.learner import Checkpoint, Learner, Moment
+from bayesbandit.live.learner import LARGE_BATCH, Checkpoint, Learner, Moment
 from bayesbandit.live.log import Log
 from bayesbandit.numerics.compilation import in_float64, place_inline
 from bayesbandit.numerics.padding import chunks
@@ -30,6 +30,7 @@ def new_learner(step: Step, seed: int, log: Log | None = None, window: int | Non
 class RefreshingLearner(Learner):
     """It learns as soon as rows arrive. If it waited, a look would move a refresh, and so change later choices."""
 
+    least_together = 1
     failures = 0
     _history: Any = None
     _remembered = 0  # The rows of the log that the history holds
@@ -42,21 +43,21 @@ class RefreshingLearner(Learner):
         except BaseException:
             self.log.count, self.count, self._current = before, before, None
             raise
-        self.log.ends.append(self.count)
 
-    def take(self, rows: int) -> None:
-        if self._current is None:
-            self.refit(self.count, self.changes)
-        super().take(rows)
-        if self.count > 2 * self._refitted - self.first + _LEAST_FADED:
-            self._refitted = self.count
-            if 2 * (self._first_row() - self.first) > self.count - self.first:
+    def _take_together(self, rows: int) -> None:
+        self.knowledge()
+        if rows - self.count >= LARGE_BATCH:
+            super()._take_together(rows)
+        self.count = rows
+        if rows > 2 * self._refitted - self.first + _LEAST_FADED:
+            self._refitted = rows
+            if 2 * (self._first_row() - self.first) > rows - self.first:
                 self.refit(rows, self.changes)
         self.knowledge()
 
     def _first_row(self) -> int:
         """Rows that have all but faded away are dropped, or a refresh would cost more every day."""
-        first = self._window_start()
+        first = self._window_start(self.count)
         weights, _ = self.log.weights(first, self.count, self.changes)
         return first + int(np.searchsorted(weights.cumsum(), _FADED_AWAY))
 
@@ -71,14 +72,9 @@ class RefreshingLearner(Learner):
         self.count, self.changes, self._current = rows, changes, None
         self.first, self._refitted, self._remembered = self._first_row(), rows, rows
         self._history = place_inline(history.empty(self.layout.width))
-        weights, knowledge = self.weights(), place_inline(self.step.init())
+        weights = self.weights()
         self._remember(self.rows, weights)
-        for chunk, count in chunks((self.rows, weights), self.layout.width):
-            knowledge = knowledge._replace(policy=self.kernels.teach_policy(knowledge.policy, chunk, count))
-        posterior: Any = self.step.posterior
-        self._restore(
-            place_inline(knowledge._replace(posterior=posterior.outdated(knowledge.posterior, weights.sum())))
-        )
+        self._restore(self._learn_together(place_inline(self.step.init()), self.rows, weights))
 
     def snapshot(self) -> list[np.ndarray]:
         knowledge, merged = super().snapshot(), self.history()

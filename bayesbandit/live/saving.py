@@ -32,7 +32,7 @@ def save(agent: Core, path: str | os.PathLike[str]) -> None:
     if (binding := agent._binding) is not None:
         ledger, learner, leaves = binding.ledger, binding.learner, binding.learner.snapshot()
         header |= {"model": identity.describe(binding), "state": _state_names(binding), "first": learner.first}
-        arrays = {"log": binding.log.data, "ends": np.array(binding.log.ends), "decisions": ledger.data}
+        arrays = {"log": binding.log.data, "calls": np.array(binding.log.calls), "decisions": ledger.data}
         for name, shelf in (("features", ledger.features), ("masks", ledger.masks)):
             arrays[name] = np.concatenate(shelf.items or [np.zeros(0)])
             arrays[f"{name}_sizes"] = np.fromiter(map(len, shelf.items), int)
@@ -62,7 +62,7 @@ def load(
     same = identity.is_same_model(header["model"], binding, refit, "To refit it to the saved history, pass refit=True.")
     log, ledger, learner = binding.log, binding.ledger, binding.learner
     log.extend(arrays["log"])
-    log.ends.frombytes(arrays["ends"].astype(np.int64).tobytes())
+    log.calls.frombytes(arrays["calls"].astype(np.int64).tobytes())
     ledger.extend(arrays["decisions"])
     ledger.mark_observed(log["decision"])
     for name, shelf in (("features", ledger.features), ("masks", ledger.masks)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from jax import Array
 
 from bayesbandit.contracts import Belief, Policy, State
+from bayesbandit.policies.ids.integration import chances_of_being_best
 
 
 @dataclass(frozen=True)
@@ -16,3 +17,7 @@ class ThompsonSampling(Policy):
 
     def scores(self, key: Array, state: State, belief: Belief) -> Array:
         return belief.draw(key)
+
+    def probabilities(self, state: State, belief: Belief) -> Array | None:
+        marginals = belief.marginals()
+        return None if marginals is None else chances_of_being_best(marginals, belief.available)

@@ -40,8 +40,8 @@ def _running_integral(count: int) -> np.ndarray:
     return steps.cumsum(1).astype(np.float32)
 
 
-def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessment:
-    """The gain is from the variance of conditional means, or is the `mutual` information with the best arm."""
+def _race(marginals: Marginals, available: Array) -> tuple[Array, ...]:
+    """The grid, and by arm and cell: the distribution function, the hazard, and the chance of being best there."""
     count = _POINTS if len(available) <= FEW_ARMS else _POINTS_FOR_MANY
     points, lengths, unit = _grid(marginals, available, count)
     # The logarithm needs float64 at large counts. What follows does not.
@@ -52,7 +52,18 @@ def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessmen
     below = jnp.where(inside < 1 - _ROUNDING, 1 - inside, 0)
     cdf = jnp.maximum(below + running, 1e-12) / (below + inside)
     hazard = masses / jnp.maximum(below + running, 1e-12)
-    wins = hazard * cdf.prod(0)
+    return points, lengths, unit, cdf, hazard, hazard * cdf.prod(0)
+
+
+def chances_of_being_best(marginals: Marginals, available: Array) -> Array:
+    """The grid holds all but a millionth of the mass, so no available arm is given less than that."""
+    chances = jnp.where(available, jnp.maximum(_race(marginals, available)[-1].sum(1), 1e-6), 0).astype(float)
+    return chances / chances.sum()
+
+
+def integrate(marginals: Marginals, available: Array, mutual: bool) -> Assessment:
+    """The gain is from the variance of conditional means, or is the `mutual` information with the best arm."""
+    points, lengths, unit, cdf, hazard, wins = _race(marginals, available)
     p_best = jnp.maximum(wins.sum(1), 1e-30)
 
     # By parts, the covariance of a's value with "b is best" is -spread[a] times the density of their tie for best.
