@@ -220,6 +220,7 @@ GENERAL = {
     "softplus network": line(
         lambda s: (jax.nn.softplus(s.x @ s.u) * s.w[s.arm]).sum(-1), u=normal(2, 5), w=normal(4, 5)
     ),
+    "column picked by a latent": line(lambda s: s.x[:, s.k], k=dist.Categorical(np.ones(2) / 2)),
     "convolution within a row": line(smoothed),
     "loop over layers": line(lambda s: lax.scan(lambda h, w: (jnp.tanh(h * w), None), s.e, s.w)[0]),
     "softmax within a row": coin(lambda s: jax.nn.softmax(s.x @ s.u)[s.rows, s.arm], u=normal(2, ARMS)),

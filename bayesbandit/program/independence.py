@@ -112,6 +112,8 @@ def _is_row_number(node: Node, axis: dict[Node, int | None]) -> bool:
 
 def _picks_own_row(node: Node, axis: dict[Node, int | None], positional: set[Node]) -> bool:
     """`table[arange(n), ...]`, where a position is used only to stay in its row."""
+    if node.operation == "dynamic_slice" and axis[node] is not None:  # `table[:, i]` has all rows from any start
+        return positional.intersection(node.inputs) == {node.inputs[1 + axis[node]]}  # type: ignore[operator]
     if not node.inputs or positional.intersection(node.inputs) - set(node.inputs[1:2]):
         return False
     used = [index for index in indices(node) if index.node in positional]
