@@ -203,7 +203,7 @@ class LiveAgent(Core):
         return binding.learner, binding.learner.look(kernel, binding.question(context, features, available))
 
     def probabilities(self, context: Any = None, features: Any = None, available: Any = None) -> np.ndarray:
-        """The policy's chance of playing each arm, `(arms,)`: exact where it can be, else from 16,384 draws."""
+        """The policy's chance of playing each arm, `(arms,)`: exact where it can be, else from up to 16,384 draws."""
         result: np.ndarray = self._look("probabilities", context, features, available)[1]
         return result
 
@@ -247,6 +247,9 @@ class LiveAgent(Core):
         for as_id in (False, True, True):
             decision = twin.choose(context, features)
             twin.observe(decision.id if as_id and decision.probability else decision, reward)
+        late = twin.choose(context, features)
+        twin.observe(late, reward)
+        twin._judged("probability", np.array([late.id]), late._origin)
         for size in (size for size in _REHEARSED if size <= batch):
             decisions = twin.choose_many(
                 None if context is None else _repeated(as_columns(context, True) or context, size), size, features

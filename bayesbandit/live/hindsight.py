@@ -84,7 +84,9 @@ def judged(binding: Binding, column: str, ids: np.ndarray, moment: Moment | None
     """
     ledger, learner = binding.ledger, binding.learner
     due = ids[np.isnan(ledger[column][ids])]
-    if moment is not None and len(due):
+    if len(due) == 1 and column == "probability" and (chance := learner.chance_of_last(due.item())) is not None:
+        ledger[column][due] = chance
+    elif moment is not None and len(due):
         _judge(binding, column, due, learner.at(moment))
     elif len(due):
         due = np.sort(due)

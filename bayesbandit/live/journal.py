@@ -237,6 +237,6 @@ class Journal:
 
 
 def _records(table: Table, start: int) -> list[tuple[Any, ...]]:
-    named, packed = np.hsplit(table.data[start:], [len(table.names)])
+    named, packed = table.data[start:, : len(table.names)], table.data[start:, len(table.names) :]
     blobs = map(np.ndarray.tobytes, packed.astype("<f8"))
     return list(zip(range(start, table.count), *named.T.tolist(), blobs, strict=True))

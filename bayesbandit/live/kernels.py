@@ -18,7 +18,7 @@ CHOICES, PROBABILITIES, LOOKS, REFRESHES = range(4)  # Streams of keys
 NAN_SCORE = -1  # What `choose` returns in place of an arm; a row's fault code c comes back as -1 - c
 
 _DECISION_DRAWS = 1024
-_LOOK_DRAWS = 16384
+_LOOK_DRAWS, _LOOK_NUMBERS = 16384, 2**24  # The second bounds draws times arms
 _RANKS = (1, 2, 1)  # Of a single question's parts
 
 
@@ -57,6 +57,7 @@ class Past(NamedTuple):
 class Kernels:
     def __init__(self, step: Step) -> None:
         self.step, self._layout = step, step.program.layout
+        self._look_draws = int(np.clip(_LOOK_NUMBERS // step.program.n_arms // 256 * 256, _DECISION_DRAWS, _LOOK_DRAWS))
         self._posterior: Any = step.posterior
         # A call with its result fetched costs about 10 µs, and each array argument adds to that. So a live round
         # is one call that learns from the last row and makes the next choice, with its inputs in one message:
@@ -68,6 +69,7 @@ class Kernels:
         self.round = compiled(self._round, donate=0, brief=True)
         self.choose_rows = compiled(self._choose_rows)
         self.rank = compiled(self._rank)
+        self.last_chance = compiled(self._last_chance, brief=True)
         self.chances = compiled(self._chances)
         self.regrets = compiled(self._regrets)
         self.hindsight = compiled(self._hindsight)
@@ -110,8 +112,15 @@ class Kernels:
 
     def _round(self, knowledge: Knowledge, message: Array, features: Array | None) -> tuple[Knowledge, Array]:
         knowledge = self._learn_rows(knowledge, message[None, self.entry_span], message[2].astype(int))
-        query = self.query((message[self.context_span], features, message[self.mask_span] > 0))
-        return knowledge, self._choose(message[0], message[1], knowledge, query)
+        return knowledge, self._choose(message[0], message[1], knowledge, self.query(self._asked(message, features)))
+
+    def _asked(self, message: Array, features: Array | None) -> Any:
+        return message[self.context_span], features, message[self.mask_span] > 0
+
+    def _last_chance(self, knowledge: Knowledge, message: Array, features: Array | None) -> Array:
+        """`message` is the round's, with the chosen arm in its third place."""
+        past = Past(*message[1:3, None].astype(int), None, Question(None, None, None), jnp.zeros(1, int))  # type: ignore[arg-type]
+        return self._chances(knowledge, message[0].astype(int), self._asked(message, features), past)[0]
 
     def _choose_rows(self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Question]) -> Array:
         return jax.vmap(lambda decision, own: self._choose(seed, decision, knowledge, self.query(own, common)))(*rows)
@@ -165,7 +174,7 @@ class Kernels:
         return jax.lax.fori_loop(0, count, teach, state)
 
     def _probabilities(self, knowledge: Knowledge, seed: Array, question: Question) -> Array:
-        return self.step.probabilities(derive(seed, LOOKS, 0), knowledge, self.query(question), _LOOK_DRAWS)
+        return self.step.probabilities(derive(seed, LOOKS, 0), knowledge, self.query(question), self._look_draws)
 
     def _summary(self, knowledge: Knowledge, seed: Array, question: Question) -> dict[str, Array]:
         belief = self.step.belief(knowledge, self.query(question))
@@ -174,14 +183,14 @@ class Kernels:
             values = belief.draw(key)
             return win_shares(values, belief.available), jnp.where(belief.available, values, -jnp.inf).max() - values
 
-        wins, losses = total_over_draws(outcome, derive(seed, LOOKS, 0), _LOOK_DRAWS)
+        wins, losses = total_over_draws(outcome, derive(seed, LOOKS, 0), self._look_draws)
         lower, upper = jax.vmap(belief.quantile)(jnp.array([0.025, 0.975]))
         return {
             "value": belief.mean(),
             "lower": lower,
             "upper": upper,
-            "p_best": wins / _LOOK_DRAWS,
-            "expected_loss": losses / _LOOK_DRAWS,
+            "p_best": wins / self._look_draws,
+            "expected_loss": losses / self._look_draws,
         }
 
     def _information(self, knowledge: Knowledge, seed: Array, question: Question) -> dict[str, Array]:

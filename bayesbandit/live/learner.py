@@ -55,6 +55,7 @@ class Learner:
         self._message = np.zeros(self.kernels.mask_span.stop)
         self._message[0] = seed
         self._last_question: Question | None = None
+        self._last_choice: Any = None
         self._accepted_rewards: set[float] = set()
 
     @property
@@ -202,12 +203,23 @@ class Learner:
             self._last_question = None
             message[kernels.context_span], message[kernels.mask_span] = question.context, question.available
             self._last_question = question
-        knowledge, result = kernels.round(knowledge, message, question.features if question.features.size else None)
+        self._last_choice = None
+        features = question.features if question.features.size else None
+        knowledge, result = kernels.round(knowledge, message, features)
         arm: int = np.asarray(result).item()
         self._keep(knowledge)
         if arm < 0:
             raise self._refusal(arm, question, "Invalid input: ")
+        self._last_choice = (decision, self.count, self.changes), arm, features
         return arm
+
+    @in_float64
+    def chance_of_last(self, decision: int) -> float | None:
+        """The probability of the choice just made, from its own message, or None if anything has happened since."""
+        if self._last_choice is None or self._last_choice[0] != (decision, self.count, self.changes):
+            return None
+        _, self._message[2], features = self._last_choice
+        return float(np.asarray(self.kernels.last_chance(self.knowledge(), self._message, features)))
 
     @in_float64
     def choose_many(self, decisions: np.ndarray, question: Question) -> tuple[np.ndarray, Moment]:
