@@ -43,17 +43,18 @@ def _gamma_poisson(base: Any, count: Array) -> Array:
     return gammaln(shape + count) - gammaln(shape) - shape * jnp.log1p(1 / rate) - count * jnp.log1p(rate)
 
 
-def log_density(site: Site, program: Program, latents: Latents, row: Row | None = None) -> Array:
-    """A site's term of the joint density, up to a constant."""
+def log_density(site: Site, program: Program, latents: Latents, row: Row | None = None, exact: bool = False) -> Array:
+    """A site's term of the joint density: up to a constant unless it must be `exact`, which can be slower."""
     link = find_link(site) if site.mask is None and site.scale is None and not site.data.latents else None
-    if row is not None and link is not None and link.name != "log":
+    shortcuts = row is not None and not exact
+    if shortcuts and row is not None and link is not None and link.name != "log":
         # NumPyro clamps a probability near 0 or 1, where it then has no gradient. The predictor keeps one.
         return of_predictor(program, site, link, row)(program.number(link.predictor, latents, row))
     distribution, data, scale = program.evaluate((site.distribution, site.data, site.scale), latents, row)
     if isinstance(site.base, dist.CategoricalProbs | dist.CategoricalLogits):
         data = data.astype(int)
     if (
-        row is not None
+        shortcuts
         and not site.data.latents
         and type(site.base) in (dist.GammaPoisson, dist.NegativeBinomial2)
         and site.mask is None
