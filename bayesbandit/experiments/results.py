@@ -56,6 +56,7 @@ class Numbers:
         """By agent: mean final regret, its spread over runs, and the difference from `baseline` (the first agent).
 
         All agents met the same runs, so the difference is paired and its standard error is the one to judge by.
+        If any engine failed to reach its posterior, the column `failed_runs` counts the runs.
         """
         import pandas as pd
 
@@ -75,7 +76,9 @@ class Numbers:
             }
             for (name, regret), seconds in zip(final.items(), self.about["seconds"], strict=True)
         }
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("agent")
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("agent")
+        failures = self.about.get("failed_runs", ())
+        return table.assign(failed_runs=failures) if any(failures) else table
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a data-only `.npz` file, which `Result.load` reads."""
