@@ -5,7 +5,7 @@ VENV ?= .venv
 
 demo: $(VENV)/.demo
 	$(VENV)/bin/bayesbandit simulate models/clicks.py --policy thompson --policy bayes-ucb --policy greedy \
-		--plot output/regret.png
+		--plot output/regret.png --report output/report.html
 
 test: $(VENV)/.test
 	$(VENV)/bin/pytest -n 2

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from bayesbandit import bounds, models, policies
     from bayesbandit.agent import Agent, load
     from bayesbandit.errors import InferenceWarning, InputError, ModelError
-    from bayesbandit.experiment import Result, simulate
+    from bayesbandit.experiment import Result, calibrate, simulate
     from bayesbandit.experiments.environment import Environment
     from bayesbandit.inference.conjugate import Conjugate
     from bayesbandit.inference.langevin import Langevin
@@ -34,6 +34,7 @@ _HOMES = {
     "Result": "experiment",
     "SequentialMonteCarlo": "inference.smc",
     "ThompsonSampling": "policies",
+    "calibrate": "experiment",
     "load": "agent",
     "simulate": "experiment",
 }
@@ -55,6 +56,7 @@ __all__ = [
     "SequentialMonteCarlo",
     "ThompsonSampling",
     "bounds",
+    "calibrate",
     "load",
     "models",
     "policies",

@@ -4,13 +4,18 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from bayesbandit.contracts import Engine, Policy
+from bayesbandit.diagnostics.diagnosis import Examination
 from bayesbandit.diagnostics.export import to_datatree
+from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.errors import InputError, require_count
 from bayesbandit.live import saving
 from bayesbandit.live.agent import LiveAgent
 from bayesbandit.live.core import in_turn
 from bayesbandit.policies import InformationDirectedSampling
 from bayesbandit.program.tracing import Model
+from bayesbandit.reports.agent import agent_card, agent_report
+from bayesbandit.reports.pages import Report, published
+from bayesbandit.reports.verdicts import Diagnosis, PriorCheck
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,12 +43,53 @@ class Agent(LiveAgent):
     """
 
     @in_turn()
-    def posterior(self, draws: int = 1000) -> "xr.DataTree":
-        """Posterior draws for ArviZ: `agent.posterior()["posterior"][site]` is `(chain, draw, ...)`."""
-        binding = self._for_looking()
-        if binding is None:
-            raise InputError(f"The latents' shapes depend on the {self._awaited[0]}. Call choose or update first.")
-        return to_datatree(binding.learner, require_count("draws", draws, 1, 10_000_000))
+    def posterior(
+        self, draws: int = 1000, *, prior: bool = False, predictive: bool = False, log_likelihood: bool = False
+    ) -> "xr.DataTree":
+        """Posterior draws for ArviZ, with the rows: `agent.posterior()["posterior"][site]` is `(chain, draw, ...)`.
+
+        The options add draws of the `prior`, `predictive` draws for each row, and each row's `log_likelihood`.
+        """
+        draws = require_count("draws", draws, 1, 10_000_000)
+        return to_datatree(Subject(self), draws, prior, predictive, log_likelihood)
+
+    @in_turn()
+    def diagnose(self, context: Any = None, features: Any = None, *, reference: bool | None = None) -> Diagnosis:
+        """Check the engine, the decisions and the model. The result has `ok`, and `problems` with their remedies.
+
+        Args:
+            context, features: the decision to judge. By default, some like those in the agent's rows.
+            reference: whether to fit the rows anew, by NUTS. By default an approximate posterior gets such a fit,
+                unless it would take long. The verdict then says that it was not run.
+        """
+        examination = Examination(Subject(self, context, features), reference)
+        return Diagnosis(examination.title, examination.checks)
+
+    @in_turn()
+    def prior_predictive(
+        self, context: Any = None, features: Any = None, *, plausible: tuple[float, float] | None = None
+    ) -> PriorCheck:
+        """What the prior claims about the arms' values and rewards. `plausible` is the range that you expect."""
+        return PriorCheck(Subject(self, context, features), plausible)
+
+    @in_turn()
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        context: Any = None,
+        features: Any = None,
+        *,
+        reference: bool | None = None,
+    ) -> Report:
+        """The diagnosis, the arms and their figures as one HTML page, which replaces the file `path` if given.
+
+        The other arguments are those of `diagnose`. The result shows in a notebook, and has matplotlib `figures`.
+        """
+        return published(path, lambda: agent_report(Examination(Subject(self, context, features), reference)))
+
+    @in_turn()
+    def _repr_html_(self) -> str:
+        return agent_card(repr(self), None if self._binding is None else Subject(self))
 
     def information(self, context: Any = None, features: Any = None, available: Any = None) -> "pd.DataFrame":
         """What information-directed sampling's next decision rests on. By arm: its expected `regret`, information

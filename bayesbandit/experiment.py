@@ -23,7 +23,11 @@ from bayesbandit.live.agent import LiveAgent
 from bayesbandit.numerics.compilation import in_float64
 from bayesbandit.numerics.keys import seed_number
 from bayesbandit.program.isolation import isolated
+from bayesbandit.reports.experiment import experiment_card, experiment_report
+from bayesbandit.reports.pages import Report, published
 from bayesbandit.reports.regret import draw_regret
+from bayesbandit.reports.style import new_axes, saved
+from bayesbandit.reports.verdicts import Calibration
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,21 +47,44 @@ class Result(Numbers):
 
         `bounds`, from `bb.bounds`, are drawn over it.
         """
-        from matplotlib import figure, pyplot
-
-        curves = list(bounds) if isinstance(bounds, Iterable) else [bounds]
-        if not all(isinstance(curve, Bound) for curve in curves):
-            raise InputError(f"bounds must come from bb.bounds, such as bb.bounds.finite_arms(10), not {bounds!r}.")
-        if ax is None:
-            # Only a figure that is to be shown goes through pyplot, which keeps it alive.
-            create: Any = pyplot.figure if path is None else figure.Figure
-            ax = create(figsize=(7, 4.2), layout="constrained").add_subplot()
-        assert ax is not None
+        curves = _read_bounds(bounds)
+        ax = new_axes(4.2, 7, shown=path is None) if ax is None else ax
         draw_regret(self, ax, curves)
-        drawn: Any = ax.get_figure(root=True)
-        if path is not None:
-            drawn.savefig(path, dpi=150)
-        return drawn
+        return saved(ax, path)
+
+    def report(self, path: str | os.PathLike[str] | None = None, bounds: Iterable[Bound] | Bound = ()) -> Report:
+        """The comparison as one HTML page, which replaces the file `path` if given.
+
+        The result shows in a notebook, and has matplotlib `figures`.
+        """
+        return published(path, lambda: experiment_report(self, _read_bounds(bounds)))
+
+    def _repr_html_(self) -> str:
+        return experiment_card(self)
+
+
+def _read_bounds(bounds: Any) -> list[Bound]:
+    curves = list(bounds) if isinstance(bounds, Iterable) else [bounds]
+    if not all(isinstance(curve, Bound) for curve in curves):
+        raise InputError(f"bounds must come from bb.bounds, such as bb.bounds.finite_arms(10), not {bounds!r}.")
+    return curves
+
+
+def _require_environment(env: Any) -> None:
+    if not isinstance(env, Environment):
+        raise InputError(f"env must be a bb.Environment, but it is {env!r}.")
+
+
+@in_float64
+def calibrate(env: Environment, agent: LiveAgent, rounds: int = 50, runs: int = 400, seed: int = 0) -> Calibration:
+    """Whether the agent's posterior is as sure as it should be, on rows that its own policy collects.
+
+    In each run the truth is drawn from the environment's prior. Its rank in the final posterior must be uniform.
+    The result has `ok`, `problems` and `plot()`.
+    """
+    _require_environment(env)
+    rounds, runs = require_count("rounds", rounds), require_count("runs", runs, 20, MOST_RUNS)
+    return Calibration(env, agent, rounds, runs, require_count("seed", seed, 0, 2**128))
 
 
 @in_float64
@@ -86,8 +113,7 @@ def simulate(
         progress: whether to show a bar; by default, only in a terminal.
         chunk_size: runs played together. It affects speed and memory, not results.
     """
-    if not isinstance(env, Environment):
-        raise InputError(f"env must be a bb.Environment, but it is {env!r}.")
+    _require_environment(env)
     named = {type(agents.policy).__name__: agents} if isinstance(agents, LiveAgent) else agents
     if not isinstance(named, Mapping) or not named or not all(isinstance(name, str) for name in named):
         raise InputError(f"agents must be an agent, or a dict from names (strings) to agents, but it is {agents!r}.")

@@ -41,12 +41,14 @@ def test_every_model_in_the_gallery_runs(file):
 
 def test_options_reach_the_experiment():
     options = "--arms", "3", "--seed", "5", "--batch", "4", "--delay", "2", "--plot", "new/folder/plot.svg"
+    options += "--report", "pages/report.html"
     result, output = saved("beta-bernoulli(alpha=2)", "--policy", "greedy", "--policy", "uniform", *options)
     model = bb.models.BetaBernoulli(alpha=2)
     agents = {"greedy": bb.Agent(model, 3, bb.policies.Greedy()), "uniform": bb.Agent(model, 3, bb.policies.Uniform())}
     expected = bb.simulate(bb.Environment(model, 3), agents, rounds=30, runs=4, seed=5, batch=4, delay=2)
     assert result.regret.equals(expected.regret)
     assert "difference_se" in output and "<svg" in Path("new/folder/plot.svg").read_text()
+    assert output.endswith("Report: pages/report.html\n") and "seed=5" in Path("pages/report.html").read_text()
 
 
 def test_a_named_function_may_import_its_neighbours_and_take_drawn_inputs():
@@ -77,6 +79,7 @@ def test_a_named_function_may_import_its_neighbours_and_take_drawn_inputs():
         (None, [CLICKS, "--policy", "bayes-ucb(len('a'))"], "must have the form BayesUCB"),
         (None, [CLICKS, "--plot", "plot.txt"], "image format"),
         (None, [CLICKS, "--save", "regret.png"], "different files"),
+        (None, [CLICKS, "--report", "report.pdf"], "ends in .html"),
         ("", [CLICKS, "--plot", "bad.py/plot.png"], "bad.py"),
         ("def model(:", ["bad.py"], "SyntaxError"),
         ("x = 1\ny = z", ["bad.py"], "bad.py, line 2, failed with NameError"),

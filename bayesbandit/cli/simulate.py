@@ -28,6 +28,7 @@ def simulate(
     feature_dim: Annotated[int | None, Option(min=1, help="Draw standard normal arm features each run.")] = None,
     plot: Annotated[Path, Option(dir_okay=False, help="Where the plot goes: .png, .svg or .pdf.")] = Path("regret.png"),
     save: Annotated[Path | None, Option(dir_okay=False, help="Keep the result, for bb.Result.load.")] = None,
+    report: Annotated[Path | None, Option(dir_okay=False, help="Also write a report: one .html file.")] = None,
 ) -> None:
     """Measure the Bayesian regret of policies on a model.
 
@@ -42,7 +43,7 @@ def simulate(
             name: bb.Agent(function, env.arms.values, each, levels=settings.get("levels"))
             for name, each in policies.items()
         }
-        _prepare(plot, save)
+        _prepare(plot, save, report)
         result = bb.simulate(env, agents, rounds, runs, seed, batch, delay)
         typer.echo(f"{model}: {len(env.arms):,} arms, {runs:,} runs of {rounds:,} rounds, {result.about['engines'][0]}")
         table = result.summary().rename_axis("policy")
@@ -52,6 +53,18 @@ def simulate(
             typer.echo(f"Result: {save}")
         result.plot(plot)
         typer.echo(f"Plot: {plot}")
+        if report is not None:
+            result.report(report, _bounds(env) if batch + delay == 1 else [])
+            typer.echo(f"Report: {report}")
+
+
+def _bounds(env: Any) -> list[Any]:
+    """Thompson sampling's bound, where it is known to hold: on clicks, with nothing that changes between rounds."""
+    world = env.world
+    is_clicks = all(site.family.startswith("Bernoulli") for site in world.program.observed.values())
+    if not is_clicks or world.program.records_value or world.context.each_round or world.features.each_round:
+        return []
+    return [] if env.tables.parameters else [bb.bounds.finite_arms(len(env.arms))]
 
 
 def _environment(
@@ -79,7 +92,7 @@ def _environment(
     return bb.Environment(model, **settings)
 
 
-def _prepare(plot: Path, save: Path | None) -> None:
+def _prepare(plot: Path, save: Path | None, report: Path | None) -> None:
     """Fail before a long experiment, not after it."""
     from matplotlib.backend_bases import FigureCanvasBase
 
@@ -87,5 +100,7 @@ def _prepare(plot: Path, save: Path | None) -> None:
         raise InputError(f"--plot must end in an image format such as .png, .svg or .pdf, but it is {plot}.")
     if save is not None and save.resolve() == plot.resolve():
         raise InputError(f"--plot and --save must be different files, but both are {plot}.")
-    for path in filter(None, (plot, save)):
+    if report is not None and (report.suffix.lower() != ".html" or (save and save.resolve() == report.resolve())):
+        raise InputError(f"--report must be a file of its own that ends in .html, but it is {report}.")
+    for path in filter(None, (plot, save, report)):
         path.parent.mkdir(parents=True, exist_ok=True)
