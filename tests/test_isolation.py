@@ -72,6 +72,26 @@ def test_the_users_mcmc_works_before_and_after_ours():
     np.testing.assert_allclose(kept[-1].summary()["value"], expected, rtol=1e-12)
 
 
+IN_DISTRIBUTION = np.array([0.5, 1.5])
+
+
+class Averaged(dist.Normal):
+    def log_prob(self, value):
+        return super().log_prob((value[..., None] * IN_DISTRIBUTION).mean(-1))
+
+
+def test_a_distribution_of_the_users_own_may_hold_an_array():
+    def model(reward=None):
+        numpyro.sample("reward", Averaged(numpyro.sample("w", dist.Normal()), 1.0), obs=reward)
+
+    theirs = jax.jit(lambda y: numpyro.infer.util.log_density(model, (y,), {}, {"w": 0.0})[0])
+    before = theirs(np.ones(2))
+    agent = bb.Agent(model, 1, bb.policies.Greedy(), bb.Laplace())
+    agent.update(0, 3.0)
+    assert agent.summary()["value"][0] == pytest.approx(1.5, abs=0.06)
+    assert theirs(np.ones(3)) - before == pytest.approx(-0.5 - np.log(2 * np.pi) / 2, abs=1e-5)
+
+
 def test_importing_and_playing_change_no_global_setting():
     script = """
 import os, jax, numpyro

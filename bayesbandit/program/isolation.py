@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions import Distribution
 
 _LIBRARIES = frozenset({"jax", "jaxlib", "numpy", "numpyro", "scipy", "pandas", "builtins"})
 _DEPTH = 8  # References followed from the function
@@ -77,6 +78,13 @@ def isolated(value: Any, names: frozenset[str] = frozenset(), path: tuple[int, .
         return types.SimpleNamespace(**vars(value) | changed) if changed else value
     if isinstance(value, jax.stages.Wrapped):  # While tracing, a jitted function does what its body does
         return changes({"body": getattr(value, "__wrapped__", None)}).get("body", value)
+    if isinstance(value, property):
+        changed = changes({"getter": value.fget})
+        return value.getter(changed["getter"]) if changed else value
+    if isinstance(value, type) and issubclass(value, Distribution):
+        users = [vars(base) for base in reversed(value.__mro__) if not _is_library(base.__module__)]
+        members = {k: v for base in users for k, v in base.items() if k == "__init__" or not k.startswith("__")}
+        return _subclass(value, changes(members))
     if isinstance(value, type):
         return _subclass(value, changes({k: v for k, v in _members(value).items() if isinstance(v, np.ndarray)}))
     if _is_library(type(value).__module__) and not type(value).__module__.startswith("numpyro"):
