@@ -215,8 +215,8 @@ class Refreshing(Posterior):
         return state  # It is the history that fades, and a refresh follows
 
     @abstractmethod
-    def outdated(self, state: State, rows: Any) -> State:
-        """A state that is due a full refresh, since the history changed behind its back and gained `rows` rows."""
+    def outdated(self, state: State, rows: Any, keep: Any = 1.0) -> State:
+        """A state that is due a full refresh, since the history faded by `keep` and gained `rows` behind its back."""
 
     def update_many(self, state: State, rows: Row) -> State:
         return self.outdated(state, np.broadcast_to(rows.weight, len(rows.arm)).sum())

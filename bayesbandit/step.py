@@ -73,7 +73,7 @@ class Step:
         posterior: Any = self.posterior
 
         def fade(_: Array, parts: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-            return posterior.outdated(parts[0], 0.0), parts[1] * parts[2], jnp.ones(())
+            return posterior.outdated(parts[0], 0.0, parts[2]), parts[1] * parts[2], jnp.ones(())
 
         # A loop of at most one turn: unlike `cond`, it copies nothing when it is skipped.
         state, counts, keep = jax.lax.fori_loop(

@@ -37,7 +37,7 @@ class HypothesisPosterior(Weighted):
 
     def update(self, state: Array, row: Row) -> Array:
         log_weights = self.reweighted(state, row)
-        log_weights = jnp.where(jnp.isneginf(log_weights), state + _IMPOSSIBLE, log_weights)
+        log_weights = jnp.where(jnp.isneginf(log_weights), state + row.weight * _IMPOSSIBLE, log_weights)
         return log_weights - log_weights.max()
 
     def forget(self, state: Array, keep: Array) -> Array:

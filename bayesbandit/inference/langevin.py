@@ -117,8 +117,8 @@ class _Posterior(Weighted, Sampled):
         gradient = state.anchor_gradient + jax.grad(self._laplace.row_density)(state.anchor, row)
         return state._replace(fit=self._laplace.update(state.fit, row), anchor_gradient=gradient)
 
-    def outdated(self, state: Chains, rows: Any) -> Chains:
-        return state._replace(fit=self._laplace.outdated(state.fit, rows))
+    def outdated(self, state: Chains, rows: Any, keep: Any = 1.0) -> Chains:
+        return state._replace(fit=self._laplace.outdated(state.fit, rows, keep))
 
     def stale(self, state: Chains) -> Array:
         return (state.stepped < state.fit.rows) | self._laplace.stale(state.fit)

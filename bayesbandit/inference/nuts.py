@@ -67,10 +67,9 @@ class _Posterior(PoolPosterior):
         temper_key, start_key, run_key = jax.random.split(key, 3)
         moved = (state.due < 0) | jnp.any(history.notes != history.counts)
         # With no new rows nothing is adapted, so successive refreshes are one valid run of each chain.
-        pool, history, stages = lax.cond(
-            moved, lambda: self.temper(temper_key, state, history, 0), lambda: (state, history, jnp.asarray(0))
+        pool, history, far = lax.cond(
+            moved, lambda: self.temper(temper_key, state, history, 0), lambda: (state, history, jnp.asarray(False))
         )
-        far = (stages > 1) | (state.due < 0)
         restarts = pool.points[jax.random.randint(start_key, self._shape[:1], 0, self.size())]
         starts = jnp.where(far, restarts, state.points.reshape(*self._shape, -1)[:, -1])
         target = Target(self.space, history, history.counts, pool.centred, chunk=128)

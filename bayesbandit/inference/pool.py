@@ -20,9 +20,12 @@ from bayesbandit.program.space import Space
 _STALE, _ONE_STAGE, _EACH_STAGE = 0.45, 0.3, 0.45
 # An arm that wins in no draw is never played, so the weights alone would never ask for new draws.
 _GROWTH = 1.1
+# Reweighting cannot widen a pool by much, nor bring back a mode. Where rows keep less weight than this, it starts anew.
+_LEAST_KEPT = 0.6
 _MOST_STAGES = 500
 _FIRST_ROWS = 1024  # A large batch enters in parts that grow fourfold, so that most stages see few rows
 _CHUNK = 32
+_FIRST_STEP = 0.5
 
 
 class Pool(NamedTuple):
@@ -75,7 +78,8 @@ class PoolPosterior(Weighted, Sampled):
 
     def init(self) -> Pool:
         size, points = self.space.size, np.zeros((self._draws, self.space.constrained.size))
-        return Pool(points, np.zeros(self._draws), 0.0, -1.0, np.zeros(size, bool), np.eye(size), 0.5, 1.0, False)
+        moving = np.zeros(size, bool), np.eye(size), _FIRST_STEP, 1.0
+        return Pool(points, np.zeros(self._draws), 0.0, -1.0, *moving, False)
 
     def points(self, state: Pool) -> tuple[Latents, Array]:
         return jax.vmap(self.space.constrained.split)(state.points), state.log_weights
@@ -83,8 +87,8 @@ class PoolPosterior(Weighted, Sampled):
     def update(self, state: Pool, row: Row) -> Pool:
         return state._replace(log_weights=self.reweighted(state, row), rows=state.rows + row.weight)
 
-    def outdated(self, state: Pool, rows: Any) -> Pool:
-        return state._replace(rows=state.rows + rows, due=jnp.minimum(state.due, 0.0))
+    def outdated(self, state: Pool, rows: Any, keep: Any = 1.0) -> Pool:
+        return state._replace(rows=keep * state.rows + rows, due=jnp.minimum(state.due, 0.0))
 
     def stale(self, state: Pool) -> Array:
         return (state.rows >= state.due) | (effective_share(state.log_weights) < _STALE)
@@ -103,15 +107,18 @@ class PoolPosterior(Weighted, Sampled):
         return jax.vmap(lambda point: self.space.inverse(self.space.constrained.split(point), centred))(points)
 
     def _from_prior(self, key: Array, pool: Pool) -> Pool:
-        x = self.space.prior_draws(key, self._draws)
-        return pool._replace(points=self.placed(x, pool.centred), root=jnp.diag(x.std(0)))
+        x, centred = self.space.prior_draws(key, self._draws), jnp.zeros_like(pool.centred)
+        step = jnp.full_like(pool.step, _FIRST_STEP)
+        return pool._replace(points=self.placed(x, centred), centred=centred, root=jnp.diag(x.std(0)), step=step)
 
     def temper(self, key: Array, pool: Pool, history: History, moves_if_near: int) -> tuple[Pool, History, Array]:
-        """Carry the pool from the last refresh's posterior to the present one, in stages. Also counts them.
+        """Carry the pool from the last refresh's posterior to the present one, in stages. Also says if that was far.
 
         A pool that arrives in one stage gets at most `moves_if_near` moves.
         """
-        is_new, (prior_key, key) = pool.due < 0, jax.random.split(key)
+        prior_key, key = jax.random.split(key)
+        is_new = (pool.due < 0) | jnp.any(history.counts < _LEAST_KEPT * history.notes)
+        notes = jnp.where(is_new, 0.0, history.notes)
         pool = lax.cond(is_new, self._from_prior, lambda key, pool: pool, prior_key, pool)
 
         def stage(path: _Path) -> _Path:
@@ -129,12 +136,12 @@ class PoolPosterior(Weighted, Sampled):
             stages = jnp.where(hopeless, _MOST_STAGES, path.stages + 1)
             return _Path(pool, weights, factor_weight, upto, stages, arrived)
 
-        upto = jnp.minimum(jnp.maximum(4 * (history.notes > 0).sum(), _FIRST_ROWS), history.filled)
-        start = _Path(pool, history.notes, jnp.where(is_new, 0.0, 1.0), upto, jnp.asarray(0), jnp.asarray(False))
+        upto = jnp.minimum(jnp.maximum(4 * (notes > 0).sum(), _FIRST_ROWS), history.filled)
+        start = _Path(pool, notes, jnp.where(is_new, 0.0, 1.0), upto, jnp.asarray(0), jnp.asarray(False))
         end = lax.while_loop(lambda path: ~path.arrived & (path.stages < _MOST_STAGES), stage, start)
         due = jnp.maximum(pool.rows * _GROWTH, pool.rows + 1)
         pool = end.pool._replace(log_weights=jnp.zeros(self._draws), due=due, failed=~end.arrived)
-        return pool, history._replace(notes=end.weights), end.stages
+        return pool, history._replace(notes=end.weights), is_new | (end.stages > 1)
 
     def _resample_and_move(self, key: Array, pool: Pool, log_weights: Array, target: Target, most: Array) -> Pool:
         from blackjax.smc.resampling import systematic

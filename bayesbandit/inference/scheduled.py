@@ -16,8 +16,8 @@ class Fit(NamedTuple):
 
 
 class Scheduled(Refreshing):
-    def outdated(self, state: Fit, rows: Any) -> Fit:
-        return state._replace(rows=state.rows + rows, due=0 * state.due)
+    def outdated(self, state: Fit, rows: Any, keep: Any = 1.0) -> Fit:
+        return state._replace(rows=keep * state.rows + rows, due=0 * state.due)
 
     def stale(self, state: Fit) -> Array:
         return jnp.asarray(state.rows >= state.due)

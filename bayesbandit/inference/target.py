@@ -13,10 +13,10 @@ from bayesbandit.program.space import Space
 
 
 def rows_log_likelihood(space: Space, latents: Latents, rows: Array, weights: Array) -> Array:
-    """The weighted sum over packed rows."""
+    """The weighted sum over packed rows. A negative weight takes back what has been forgotten."""
     program = space.program
     terms = jax.vmap(lambda row: log_likelihood(program, latents, program.layout.unpack(row)))(rows)
-    return jnp.where(weights > 0, weights * terms, 0.0).sum()
+    return jnp.where(jnp.abs(weights) > 0, weights * terms, 0.0).sum()
 
 
 def or_impossible(log_density: Array) -> Array:
