@@ -53,6 +53,7 @@ def test_a_new_arm_brings_its_features():
             lambda a: a.extend(["c"]),
             "could not be traced",
         ),
+        (lambda: bb.Agent(clicks, ["a", "b"]), lambda a: a.extend({"c", "d"}), "ordered list"),
         (lambda: bb.Agent(clicks, ["a", "b"]), lambda a: a.retire(["a", "b"]), "every arm"),
         (lambda: bb.Agent(clicks, ["a", "b"]), lambda a: a.retire(["a", "z"]), "Unknown arm 'z'"),
         (lambda: bb.Agent(clicks, ["a", "b"]), lambda a: a.tick(1.5), "from 0 to 1"),
@@ -63,6 +64,11 @@ def test_a_refused_change_changes_nothing(agent, change, message):
     with pytest.raises(ValueError, match=message):
         change(agent)
     assert agent.arms == ["a", "b"] and set(agent.choose_many(n=50).arm) == {"a", "b"}
+
+
+def test_a_number_that_may_be_a_label_is_not_taken_for_a_count():
+    with pytest.raises(bb.InputError, match=r"as a list: \[7\]"):
+        bb.Agent(clicks, [101, 102]).extend(7)
 
 
 def test_a_retired_arm_is_never_chosen_but_its_late_reward_counts():
@@ -145,6 +151,24 @@ def test_a_window_holds_the_last_rows(singly):
     assert agent.summary()["value"][0] == pytest.approx((1 + REWARDS[348:].sum()) / 54)  # It slides by 6
     with pytest.raises(bb.InputError, match="only a live agent"):
         bb.simulate(bb.Environment(clicks, 2), agent)
+
+
+def test_a_window_never_keeps_the_clicks_of_a_total_without_the_rest():
+    agent = bb.Agent(clicks, 2, window=3)
+    agent.update([0, 1], [0.1, 0.1], count=100)
+    np.testing.assert_allclose(agent.summary()["value"], [0.5, 11 / 102])
+
+
+def test_a_forgotten_row_rules_out_no_hypothesis():
+    def model(reward=None):
+        high = numpyro.sample("high", dist.Bernoulli(0.5))
+        numpyro.sample("reward", dist.Poisson(2.0 * high), obs=reward)
+
+    agent = bb.Agent(model, 1, window=2)
+    agent.update([0, 0], [0, 1])
+    agent.tick(0.0)
+    agent.update(0, 0)  # The window slides, and so refits
+    assert agent.summary()["value"][0] == pytest.approx(2 / (1 + np.exp(2)))
 
 
 def test_an_engine_that_refreshes_drops_rows_that_have_faded_away():

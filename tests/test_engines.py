@@ -199,6 +199,55 @@ def test_a_tick_and_totals_weigh_the_rows(engine):
     assert_matches(agent, *on_a_grid(arm, click, weights=np.r_[np.full(300, 0.1), 10, 10]))
 
 
+@pytest.mark.parametrize("engine", ENGINES[3:], ids=lambda engine: type(engine).__name__)
+@pytest.mark.parametrize("keep", [0.0, 1e-4])
+def test_the_draws_that_decide_widen_as_far_as_a_tick_forgets(engine, keep):
+    agent = agent_with(engine)
+    agent.update([0, 1], [0.8, 0.2], count=100_000)
+    agent.tick(keep)
+    points, mass = on_a_grid(np.arange(2), np.array([0.8, 0.2]), weights=100_000 * keep)
+    draws = np.asarray(agent._binding.learner.knowledge().posterior.points)  # `posterior` would move them further
+    np.testing.assert_allclose(draws.mean(0), mass @ points, atol=0.3)
+    np.testing.assert_allclose(draws.var(0), mass @ (points - mass @ points) ** 2, rtol=0.4)
+
+
+def test_rows_that_are_forgotten_do_not_put_off_the_next_refit():
+    agent = agent_with(bb.Laplace())
+    agent.update([0, 1], [0.8, 0.2], count=100_000)
+    agent.tick(0.0)
+    for arm, click in zip(ARM, CLICK, strict=True):
+        agent.update(arm, click)
+    np.testing.assert_allclose(*(each.summary()["value"] for each in (agent, trained(bb.Laplace()))), atol=1e-4)
+
+
+def played(agent, rounds=60):
+    for t in range(rounds):
+        decision = agent.choose()
+        agent.observe(decision, CLICK[t])
+        yield decision
+
+
+def test_a_look_before_the_first_change_changes_no_decision():
+    twins = [agent_with(bb.SequentialMonteCarlo()) for _ in range(2)]
+    twins[0].probabilities()
+    for agent in twins:
+        agent.retire(3)
+    assert [d.arm for d in played(twins[0])] == [d.arm for d in played(twins[1])]
+
+
+@pytest.mark.parametrize("how", ["file", "journal"])
+def test_probabilities_are_those_of_the_time_after_a_stored_agent_was_refitted(how, tmp_path):
+    engine, journal = bb.SequentialMonteCarlo(), tmp_path / "j" if how == "journal" else None
+    first = agent_with(bb.Laplace(), journal=journal)
+    list(played(first, 10))
+    (agent_with(engine, journal=journal) if journal else first).save(tmp_path / "a")
+    read, unread = (bb.load(tmp_path / "a", logistic, inference=engine) for _ in range(2))
+    list(played(unread, 10))
+    unread.save(tmp_path / "a")
+    expected = [decision.probability for decision in played(read, 10)]
+    np.testing.assert_allclose(bb.load(tmp_path / "a", logistic).history()["probability"][10:], expected)
+
+
 @every_engine
 def test_a_loaded_agent_goes_on_exactly(engine, tmp_path):
     agent = copy.deepcopy(trained(engine))

@@ -146,6 +146,11 @@ def test_other_files_are_refused_and_left_alone(statement, message, tmp_path):
     assert path.read_bytes() == before
 
 
+def test_an_empty_path_is_not_taken_for_a_journal_that_vanishes():
+    with pytest.raises(bb.InputError, match="cannot be opened"):
+        bb.Agent(MODEL, 2, journal="")
+
+
 def test_the_web_service_compiles_nothing_for_a_request(tmp_path, compilations):
     with web_service.make_server(tmp_path / "j", port=0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

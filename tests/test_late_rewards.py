@@ -185,6 +185,25 @@ def test_the_history_has_the_probabilities_that_the_decisions_had(engine):
     np.testing.assert_allclose(play(False), play(True), atol=2e-3)
 
 
+def test_no_column_of_the_history_overwrites_another():
+    def model(arm, context, count=None, size=None):
+        rate = 1.0 + numpyro.sample("high", dist.Bernoulli(0.5))
+        numpyro.sample("count", dist.Poisson(rate * context["size"]), obs=count)
+        numpyro.sample("size", dist.Poisson(rate), obs=size)
+        numpyro.deterministic("value", rate * context["size"])
+
+    agent = bb.Agent(model, 1)
+    agent.update(0, {"count": 5, "size": 3}, {"size": 2.0})
+    assert agent.history().loc[0, ["count", "reward_count", "size", "context_size"]].tolist() == [1, 5, 3, 2]
+
+
+def test_a_slate_of_information_directed_sampling_goes_on_in_order_of_regret():
+    agent = bb.Agent(clicks, 4, bb.InformationDirectedSampling())
+    agent.update(range(4), [0.1, 0.7, 0.9, 0.4], count=100)
+    for slate in (agent.choose(k=4).arm.tolist() for _ in range(20)):
+        assert slate[1:] == [arm for arm in (2, 1, 3, 0) if arm != slate[0]]
+
+
 def test_expected_regret_is_the_posterior_gap_at_the_time():
     agent = trained()
     best = integrate.quad(lambda x: 1 - POSTERIORS.cdf(x).prod(), 0, 1)[0]

@@ -60,6 +60,13 @@ class Binding:
     def new_learner(self) -> Learner:
         return new_learner(self.step, self.settings.seed, self.log, self.settings.window)
 
+    def refit(self, check: bool) -> None:
+        """Learn a stored log afresh. With `check`, its rows must first be valid for this model."""
+        if check and self.log.count:
+            self.learner.require_valid(self.log.rows)
+        self.log.origin = self.log.count, len(self.log.changes)
+        self.learner.refit(*self.log.origin)
+
     def retire(self, settings: Settings) -> None:
         self.settings, self._plain = settings, None
         self.reader.retire(settings.retired)

@@ -136,8 +136,8 @@ class Core:
         """
         if not isinstance(levels, Mapping | None) or (arms is None and not levels):
             raise InputError("extend takes new arms, or levels={column: new labels}, or both.")
-        more = {column: more_labels(new, len(self._levels.get(column, ()))) for column, new in (levels or {}).items()}
-        added = more_labels(arms, len(self._arms))
+        more = {column: more_labels(new, self._levels.get(column)) for column, new in (levels or {}).items()}
+        added = more_labels(arms, self._arms)
         table = None if features is None else feature_table(features, Labels("new arm", added)).tolist()
         details = {
             "arms": plain_labels(added),

@@ -37,9 +37,11 @@ def history_frame(binding: Binding | None) -> "pd.DataFrame":
             log.rows[:, field.span].astype(field.dtype),
             settings.levels.get(name) if kind == "context" else None,
         )
-        shown = f"context_{name}" if kind == "context" and name in _OWN else name
         for i, column in enumerate((values if labels is None else labels.array[values.astype(int)]).T):
-            inputs[kind][f"{shown}_{i}" if field.shape else shown] = column
+            inputs[kind][f"{name}_{i}" if field.shape else name] = column
+    taken = {*_OWN, *inputs["features"]}
+    inputs["reward"] = _renamed(inputs["reward"], "reward", taken - {"reward"})
+    inputs["context"] = _renamed(inputs["context"], "context", taken.union(inputs["reward"]))
     return pd.DataFrame(
         {
             "arm": settings.arms.array[log["arm"].astype(int)],
@@ -55,3 +57,14 @@ def history_frame(binding: Binding | None) -> "pd.DataFrame":
             ),
         }
     )
+
+
+def _renamed(columns: dict[str, np.ndarray], prefix: str, taken: set[str]) -> dict[str, np.ndarray]:
+    """The columns, with `prefix` before each name that is `taken`."""
+    renamed = {}
+    for name, column in columns.items():
+        shown = name
+        while shown in taken or (shown != name and shown in columns):
+            shown = f"{prefix}_{shown}"
+        renamed[shown] = column
+    return renamed

@@ -98,6 +98,8 @@ def judged(binding: Binding, column: str, ids: np.ndarray, moment: Moment | None
                 source, binding.replayer = binding.replayer, None  # type: ignore[assignment]
                 if source is None or source.count > rows or source.changes > changes:
                     source = binding.new_learner()
+                if (source.count, source.changes) < binding.log.origin <= (rows, changes):
+                    source.refit(*binding.log.origin)
                 source.follow(rows, changes)
                 binding.replayer = source
             _judge(binding, column, group, source.ample(batch)[0])

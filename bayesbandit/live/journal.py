@@ -46,11 +46,12 @@ class Journal:
         self.path, self._agent, self._refit, self._busy = os.fspath(path), agent, refit, False
         self._initial, given = agent._settings, agent._settings.to_json()
         try:
+            # SQLite takes "" and ":memory:" for databases that vanish with the process.
             self._database = sqlite3.connect(
-                self.path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+                os.path.abspath(self.path), timeout=_PATIENCE, isolation_level=None, check_same_thread=False
             )
         except sqlite3.Error as error:
-            raise InputError(f"The journal {self.path} cannot be opened: {error}.") from error
+            raise InputError(f"The journal {self.path!r} cannot be opened: {error}.") from error
         try:
             self._open(given)
             self._forget()
@@ -191,9 +192,7 @@ class Journal:
     def _catch_up(self, binding: Binding, rebound: bool) -> None:
         learner, place = binding.learner, (binding.log.count, len(binding.log.changes))
         if rebound and place[0]:
-            if self._refit:
-                learner.require_valid(binding.log.rows)
-            learner.refit(*place)
+            binding.refit(check=self._refit)
         elif place[1] > learner.changes:
             learner.follow(*place)
         else:

@@ -11,7 +11,7 @@ import numpy as np
 from bayesbandit.contracts import Row
 from bayesbandit.errors import InputError
 from bayesbandit.live.kernels import NAN_SCORE, Question, kernels_of
-from bayesbandit.live.log import PACKED, WEIGHED, Log
+from bayesbandit.live.log import PACKED, REST_OF_TOTAL, WEIGHED, Log
 from bayesbandit.numerics.compilation import in_float64, place_inline
 from bayesbandit.numerics.padding import chunks, in_chunks
 from bayesbandit.step import Knowledge, Step
@@ -65,15 +65,13 @@ class Learner:
 
     def weights(self) -> np.ndarray:
         """Of `rows`: their counts, times all forgetting since."""
-        return self.log.weights(self.first, self.count, self.changes)[0]
+        weights, _ = self.log.weights(self.first, self.count, self.changes)
+        # Half of a total would be its clicks without the rest.
+        weights[:1] *= self.log["decision"][self.first : self.count][:1] != REST_OF_TOTAL
+        return weights
 
     def moment(self) -> Moment:
         return Moment(self._checkpoint, self.count)
-
-    def add(self, rows: np.ndarray, counts: Any = 1.0) -> None:
-        """Log packed rows `(n, width)` and take them: all of them, or none if one is invalid."""
-        self.require_valid(rows)
-        self.add_entries(self.log.entries(rows, counts))
 
     def add_entries(self, entries: np.ndarray) -> None:
         if len(entries):
@@ -81,7 +79,7 @@ class Learner:
             self._commit(len(entries))
 
     def add_answer(self, decision: int, arm: int, question: Question, reward: Any) -> None:
-        """`add` for the row of one decision. All but its reward, a number or a vector, was checked at `choose`."""
+        """Log the row of one decision. All but its reward, a number or a vector, was checked at `choose`."""
         entry, spans = self.log.spare(1)[0], self.layout.spans
         entry[: PACKED + 1], row = (decision, 1.0, math.nan, 1.0, self.log.unit_keep, arm), entry[PACKED:]
         row[spans["reward"]] = reward
@@ -147,7 +145,8 @@ class Learner:
     def follow(self, rows: int, changes: int) -> None:
         """Move on to a place in the log by the same steps that first led there."""
         for change in self.log.changes[self.changes : changes]:
-            if change.kind == "extend":
+            # Before any row there is only the prior, which must not depend on whether someone has looked at it.
+            if change.kind == "extend" or not change.rows:
                 self.refit(change.rows, self.changes + 1)
                 continue
             self._retrace(change.rows)

@@ -11,6 +11,7 @@ from bayesbandit.live.tables import Table
 COLUMNS = ("decision", "count", "probability", "weight", "keep", "arm")
 PACKED = len(COLUMNS) - 1  # Where the layout's vector starts, with the arm
 WEIGHED = COLUMNS.index("weight")  # From here on, an entry is all that learning needs
+REST_OF_TOTAL = -2  # As the `decision` of the second of two rows that stand for one total
 
 
 class Change(NamedTuple):
@@ -27,6 +28,7 @@ class Log(Table):
         self.changes, self._half_life = changes, half_life
         self.unit_keep = 1.0 if half_life is None else 0.5 ** (1 / half_life)
         self.calls = array("q")  # The first row and the end of each call whose rows were taken together
+        self.origin = 0, 0  # The rows and changes at which a stored agent was last refitted, and where replays start
 
     @property
     def rows(self) -> np.ndarray:

@@ -32,6 +32,7 @@ def save(agent: Core, path: str | os.PathLike[str]) -> None:
     if (binding := agent._binding) is not None:
         ledger, learner, leaves = binding.ledger, binding.learner, binding.learner.snapshot()
         header |= {"model": identity.describe(binding), "state": _state_names(binding), "first": learner.first}
+        header["origin"] = binding.log.origin
         arrays = {"log": binding.log.data, "calls": np.array(binding.log.calls), "decisions": ledger.data}
         for name, shelf in (("features", ledger.features), ("masks", ledger.masks)):
             arrays[name] = np.concatenate(shelf.items or [np.zeros(0)])
@@ -60,7 +61,7 @@ def load(
         return agent
     binding = agent._binding = agent._bound_to(identity.example_in(header["model"]))
     same = identity.is_same_model(header["model"], binding, refit, "To refit it to the saved history, pass refit=True.")
-    log, ledger, learner = binding.log, binding.ledger, binding.learner
+    log, ledger = binding.log, binding.ledger
     log.extend(arrays["log"])
     log.calls.frombytes(arrays["calls"].astype(np.int64).tobytes())
     ledger.extend(arrays["decisions"])
@@ -72,9 +73,8 @@ def load(
         ledger.give_up()
     if same and header["state"] == _state_names(binding):
         leaves = [arrays[f"state_{i}"] for i in range(sum(name.startswith("state_") for name in arrays))]
-        learner.resume(header["first"], leaves)
+        log.origin = tuple(header["origin"])
+        binding.learner.resume(header["first"], leaves)
     else:
-        if log.count:
-            learner.require_valid(log.rows)
-        learner.refit(log.count, len(log.changes))
+        binding.refit(check=True)
     return agent

@@ -103,10 +103,15 @@ class Settings:
         )
 
 
-def more_labels(labels: Any, have: int) -> list[Any]:
+def more_labels(labels: Any, have: Labels | None) -> list[Any]:
     """From a list, one label that is text, or a count of labels that continue 0, 1, ..."""
+    if isinstance(labels, set | frozenset):
+        raise InputError("extend needs labels in an ordered list. A set's order differs from one process to the next.")
     if isinstance(labels, numbers.Integral):
-        return list(range(have, have + require_count("The number to add", labels)))
+        known = have.values if have else []
+        if known != list(range(len(known))) and any(isinstance(label, numbers.Integral) for label in known):
+            raise InputError(f"{labels} could be a label or a count here. Give the new labels as a list: [{labels}].")
+        return list(range(len(known), len(known) + require_count("The number to add", labels)))
     return [] if labels is None else [labels] if isinstance(labels, str) else as_list(labels)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from bayesbandit.errors import InputError
 from bayesbandit.live.inputs import as_numbers
 from bayesbandit.live.learner import Learner
-from bayesbandit.live.log import COLUMNS, PACKED
+from bayesbandit.live.log import COLUMNS, PACKED, REST_OF_TOTAL
 from bayesbandit.program.program import Program
 
 # Their log likelihood is linear in the reward, so that any rows with the same count and mean say the same.
@@ -69,4 +69,5 @@ def _as_whole_rewards(entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low[:, _SHARED], high[:, _SHARED] = scale * (counts - above)[:, None], scale * above[:, None]
     # The two are of one moment, so only the first that is kept makes the past fade.
     high[above < counts, COLUMNS.index("keep")] = 1.0
+    high[above < counts, COLUMNS.index("decision")] = REST_OF_TOTAL
     return low, high
