@@ -235,12 +235,20 @@ def test_a_look_before_the_first_change_changes_no_decision():
     assert [d.arm for d in played(twins[0])] == [d.arm for d in played(twins[1])]
 
 
-@pytest.mark.parametrize("how", ["file", "journal"])
-def test_probabilities_are_those_of_the_time_after_a_stored_agent_was_refitted(how, tmp_path):
-    engine, journal = bb.SequentialMonteCarlo(), tmp_path / "j" if how == "journal" else None
-    first = agent_with(bb.Laplace(), journal=journal)
+def test_saving_between_refits_changes_not_even_the_rounding(tmp_path):
+    features, clicks = np.random.default_rng(1).normal(size=(3800, 2)), np.resize(CLICK, 3800)
+    twins = [agent_with(bb.ExpectationPropagation()) for _ in range(2)]
+    for rows in np.split(np.arange(3800), range(2400, 3800, 200)):
+        for agent in twins:
+            agent.update(0, clicks[rows], features=features[rows])
+        twins[0].save(tmp_path / "a")
+    np.testing.assert_array_equal(*(each.summary()["upper"] for each in twins))
+
+
+def test_probabilities_are_those_of_the_time_after_a_stored_agent_was_refitted(tmp_path):
+    engine, first = bb.SequentialMonteCarlo(), agent_with(bb.Laplace())
     list(played(first, 10))
-    (agent_with(engine, journal=journal) if journal else first).save(tmp_path / "a")
+    first.save(tmp_path / "a")
     read, unread = (bb.load(tmp_path / "a", logistic, inference=engine) for _ in range(2))
     list(played(unread, 10))
     unread.save(tmp_path / "a")

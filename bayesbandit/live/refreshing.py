@@ -47,6 +47,8 @@ class RefreshingLearner(Learner):
     def _take_together(self, rows: int) -> None:
         self.knowledge()
         if rows - self.count >= LARGE_BATCH:
+            self.history()
+            self._remember_up_to(rows, one_call=True)
             super()._take_together(rows)
         self.count = rows
         if rows > 2 * self._refitted - self.first + _LEAST_FADED:
@@ -73,7 +75,7 @@ class RefreshingLearner(Learner):
         self.first, self._refitted, self._remembered = self._first_row(), rows, rows
         self._history = place_inline(history.empty(self.layout.width))
         weights = self.weights()
-        self._remember(self.rows, weights)
+        self._remember(self.rows, weights, one_call=True)
         self._restore(self._learn_together(place_inline(self.step.init()), self.rows, weights))
 
     def snapshot(self) -> list[np.ndarray]:
@@ -123,17 +125,22 @@ class RefreshingLearner(Learner):
         if self._history is None:
             self.knowledge()
         if self._remembered < self.count:
-            weights, keep = self.log.weights(self._remembered, self.count)
-            if keep < 1:
-                self._history = self.kernels.fade(self._history, keep)
-            self._remember(self.log.rows[self._remembered : self.count], weights)
-            self._remembered = self.count
+            self._remember_up_to(self.count, one_call=False)
         result: history.History = self._history
         return result
 
-    def _remember(self, rows: np.ndarray, weights: np.ndarray) -> None:
-        # A pool takes a large batch part by part, which is quick only if each part is like the whole.
-        order = np.random.default_rng(0).permutation(len(rows)) if len(rows) > 1024 else slice(None)
+    @in_float64
+    def _remember_up_to(self, rows: int, one_call: bool) -> None:
+        weights, keep = self.log.weights(self._remembered, rows)
+        if keep < 1:
+            self._history = self.kernels.fade(self._history, keep)
+        self._remember(self.log.rows[self._remembered : rows], weights, one_call)
+        self._remembered = rows
+
+    def _remember(self, rows: np.ndarray, weights: np.ndarray, one_call: bool) -> None:
+        # A pool takes a large batch part by part, which is quick only if each part is like the whole. Rows of
+        # several calls keep their order, since a look decides how many of them come together.
+        order = np.random.default_rng(0).permutation(len(rows)) if one_call and len(rows) > 1024 else slice(None)
         for chunk, count in chunks((rows[order], weights[order]), self.layout.width):
             self._history = self.kernels.remember(history.with_room(self._history, count), chunk, count)
 
