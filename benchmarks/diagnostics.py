@@ -3,6 +3,7 @@
 python -m benchmarks.diagnostics [faults] [healthy] [calibration] [reports]
 """
 
+import re
 import sys
 import time
 
@@ -54,6 +55,7 @@ def reports():
     cases = {
         "clicks, exact": (CLICKS, rng.random(10_000) < rng.random(80)[arm], None),
         "regression, exact": (bb.models.GaussianLinear(intercept=True), rng.normal(mean), context),
+        "logistic regression": (bb.models.LogisticGLM(intercept=True), rng.logistic(size=10_000) < mean, context),
         "hierarchy of click rates": (
             bb.models.HierarchicalContextual("bernoulli"),
             rng.logistic(size=10_000) < weights[arm, 3],
@@ -67,8 +69,9 @@ def reports():
         agent = logged(bb.Agent(model, 80), arm, reward, seen)
         agent.choose(None if seen is None else seen[0])
         fitted = time.perf_counter()
-        agent.report()
-        print(f"{name}: fit {fitted - began:.1f} s, report {time.perf_counter() - fitted:.1f} s", flush=True)
+        verdict = re.search('class="verdict.*?>(.*?)</div>', agent.report().html, re.DOTALL)[1]
+        seconds, verdict = time.perf_counter() - fitted, " ".join(re.sub("<.*?>", "", verdict).split())
+        print(f"{name}: fit {fitted - began:.1f} s, report {seconds:.1f} s. {verdict}", flush=True)
 
 
 if __name__ == "__main__":

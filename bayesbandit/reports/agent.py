@@ -33,7 +33,8 @@ def _table(subject: Subject) -> tuple[Standing, np.ndarray, list[Line]]:
     """The arms from the likeliest to be best."""
     found = standing(subject.evaluation, subject.sample, subject.questions)
     available = subject.questions[0].available
-    leaders = np.lexsort((found.loss, -found.p_best, ~available))
+    # Chances under 1% rest on too few draws to rank by.
+    leaders = np.lexsort((found.loss, -np.maximum(found.p_best, min(0.01, found.p_best.max())), ~available))
     counts = np.bincount(subject.played, subject.counts, len(leaders))
     table = np.c_[
         counts, found.values.mean(0), np.quantile(found.values, [0.025, 0.975], axis=0).T, found.p_best, found.loss

@@ -58,17 +58,18 @@ def posterior_panels(subject: Subject, leaders: np.ndarray) -> Iterator[Panel]:
             caption = "Medians, with 50% and 95% intervals, over the prior's 95% interval."
             if len(order) < after.shape[1]:
                 caption += f" {len(order)} of {after.shape[1]:,} are shown."
-        _zoom(axes, after[:, order])
+        caption += " The prior runs off the edge." * _zoom(axes, after[:, order])
         legend(axes, handles, ["Prior", "Posterior"])
         yield Panel(f"site_{site}", site, caption, saved(axes))
 
 
-def _zoom(axes: Any, after: np.ndarray) -> None:
-    """A vague prior would leave the posterior a speck, so it runs off the edges."""
+def _zoom(axes: Any, after: np.ndarray) -> bool:
+    """A vague prior would leave the posterior a speck, so it may be cut. Returns whether it was."""
     low, high = np.quantile(after, 0.005, axis=0).min(), np.quantile(after, 0.995, axis=0).max()
     left, right = axes.get_xlim()
     if 0 < high - low < np.inf:
-        axes.set_xlim(max(left, low - 3 * (high - low)), min(right, high + 3 * (high - low)))
+        axes.set_xlim(max(left, low - 6 * (high - low)), min(right, high + 6 * (high - low)))
+    return bool(axes.get_xlim() != (left, right))
 
 
 def engine_panels(examination: Examination) -> Iterator[Panel]:
