@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bayesbandit import bounds, models, policies
     from bayesbandit.agent import Agent, load
-    from bayesbandit.errors import InferenceWarning, InputError, ModelError
     from bayesbandit.experiment import Result, calibrate, simulate
+    from bayesbandit.analysis.evaluation import evaluate
+    from bayesbandit.errors import EvaluationWarning, InferenceWarning, InputError, ModelError
     from bayesbandit.experiments.environment import Environment
     from bayesbandit.inference.conjugate import Conjugate
     from bayesbandit.inference.langevin import Langevin
@@ -23,6 +24,7 @@ _HOMES = {
     "BayesUCB": "policies",
     "Conjugate": "inference.conjugate",
     "Environment": "experiments.environment",
+    "EvaluationWarning": "errors",
     "ExpectationPropagation": "inference.propagation",
     "InferenceWarning": "errors",
     "InformationDirectedSampling": "policies",
@@ -35,6 +37,7 @@ _HOMES = {
     "SequentialMonteCarlo": "inference.smc",
     "ThompsonSampling": "policies",
     "calibrate": "experiment",
+    "evaluate": "analysis.evaluation",
     "load": "agent",
     "simulate": "experiment",
 }
@@ -45,6 +48,7 @@ __all__ = [
     "BayesUCB",
     "Conjugate",
     "Environment",
+    "EvaluationWarning",
     "ExpectationPropagation",
     "InferenceWarning",
     "InformationDirectedSampling",
@@ -57,6 +61,7 @@ __all__ = [
     "ThompsonSampling",
     "bounds",
     "calibrate",
+    "evaluate",
     "load",
     "models",
     "policies",

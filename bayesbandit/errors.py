@@ -20,3 +20,7 @@ class InferenceWarning(RuntimeWarning):
     """An engine could not reach the posterior, so decisions may rest on a wrong one."""
 
     ADVICE = "Check that the rewards are possible under the model, or try another engine."
+
+
+class EvaluationWarning(UserWarning):
+    """A log cannot tell what a policy would earn."""

@@ -29,7 +29,6 @@ class Knowledge(NamedTuple):
 class Decided(NamedTuple):
     key: Array
     arm: Array
-    place: Array | None  # In a slate
 
 
 @dataclass(frozen=True)
@@ -100,29 +99,39 @@ class Step:
         scores, tickets = self._scores(key, knowledge, self.belief(knowledge, query))
         if self.floor:
             scores = jnp.where(self._explores(key, query.available), 0.0, scores)
-        # One plain maximum breaks ties and names the winner.
-        return jnp.where(winners(scores, query.available), tickets, -1).max().astype(jnp.int32)
+        return _best(scores, tickets, query.available)
 
     def rank(self, key: Array, knowledge: Knowledge, query: Query) -> Array:
         """The arms in order of score, the available ones first. All are -1 where a score is NaN."""
         scores, tickets = self._scores(key, knowledge, self.belief(knowledge, query))
-        order = _in_order(jnp.where(self._explores(key, query.available), 0.0, scores), tickets, query.available)
+        order = jnp.lexsort((-tickets, jnp.where(self._explores(key, query.available), 0.0, -scores), ~query.available))
         return jnp.where(jnp.any(query.available & jnp.isnan(scores)), -1, order)
 
     def probabilities(
-        self, key: Array, knowledge: Knowledge, query: Query, draws: int, decided: Decided | None = None
+        self,
+        key: Array,
+        knowledge: Knowledge,
+        query: Query,
+        draws: int,
+        place: Array | None = None,
+        decided: Decided | None = None,
     ) -> Array:
-        """Each arm's chance of being played, or of a place in a slate: exact, or its share of `draws` draws.
+        """Each arm's chance of being played, or of a `place` in a slate: exact, or its share of `draws` draws.
 
         The draw that `decided` counts as one more. Its arm's share is then never 0, and has an unbiased inverse.
         """
-        belief, place = self.belief(knowledge, query), None if decided is None else decided.place
+        belief = self.belief(knowledge, query)
 
         def shares(key: Array) -> Array:
             if place is None:
                 return win_shares(self.policy.scores(key, knowledge.policy, belief), query.available)
-            order = _in_order(*self._scores(key, knowledge, belief), query.available)
-            return (jnp.arange(len(order)) == order[place]).astype(float)
+            # Slates are short, so striking off those above costs far less than a sort.
+            scores, tickets = self._scores(key, knowledge, belief)
+            arms = jnp.arange(len(scores))
+            left = jax.lax.fori_loop(
+                0, place, lambda _, left: left & (arms != _best(scores, tickets, left)), query.available
+            )
+            return win_shares(scores, left)
 
         chances = self.policy.probabilities(knowledge.policy, belief) if place is None else None
         if chances is None:
@@ -133,8 +142,9 @@ class Step:
         return self.floor * query.available + (1 - self.floor * query.available.sum()) * chances
 
 
-def _in_order(scores: Array, tickets: Array, available: Array) -> Array:
-    return jnp.lexsort((-tickets, -scores, ~available))
+def _best(scores: Array, tickets: Array, available: Array) -> Array:
+    """One plain maximum breaks ties and names the winner."""
+    return jnp.where(winners(scores, available), tickets, -1).max().astype(jnp.int32)
 
 
 def total_over_draws(function: Any, key: Array, draws: int) -> Any:

@@ -5,12 +5,21 @@ import jax
 import pytest
 from hypothesis import settings
 
+from bayesbandit.numerics import compilation
+
 os.environ["MPLBACKEND"] = "Agg"
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None, max_examples=25)
 settings.load_profile("repeatable")
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request, monkeypatch):
+    """Most tests spend their time in LLVM's optimiser, so only those marked `optimised` run it, as users do."""
+    if not request.node.get_closest_marker("optimised"):
+        monkeypatch.setitem(compilation._OPTIONS, "xla_backend_optimization_level", 0)
 
 
 @pytest.fixture(scope="session")

@@ -30,6 +30,7 @@ from examples import pooling
     ],
     ids=lambda x: x if isinstance(x, str) else type(x).__name__,
 )
+@pytest.mark.optimised
 def test_engines_match_reference_posteriors(name, engine, shared_data):
     case = posteriors.load_cases(shared_data)[name]
     expected = posteriors.reference(case, shared_data, draws=2000)
@@ -43,6 +44,7 @@ def squared(context, reward=None):
     numpyro.sample("reward", dist.Normal(root**2 * context, 0.5), obs=reward)
 
 
+@pytest.mark.optimised
 def test_the_default_keeps_both_modes():
     random, agent = np.random.default_rng(0), bb.Agent(squared, 1)
     for context in random.normal(size=(150, 2)):
@@ -220,6 +222,7 @@ def test_what_no_engine_serves_is_refused_with_the_way_out(prior, way_out):
         bb.Agent(model, 2)
 
 
+@pytest.mark.optimised
 def test_pooling_beats_separate_tasks():
     pooled = pooling.main(rounds=120, runs=12).summary().loc["pooled"]
     assert pooled["difference"] < -3 * pooled["difference_se"]

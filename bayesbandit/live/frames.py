@@ -10,14 +10,14 @@ from bayesbandit.live.hindsight import judged
 if TYPE_CHECKING:
     import pandas as pd
 
-_OWN = ("arm", "reward", "probability", "count", "id", "time", "position")
+OWN_COLUMNS = ("arm", "reward", "probability", "count", "id", "time", "position")
 
 
 def history_frame(binding: Binding | None) -> "pd.DataFrame":
     import pandas as pd
 
     if binding is None:
-        return pd.DataFrame(columns=_OWN)
+        return pd.DataFrame(columns=OWN_COLUMNS)
     log, ledger, settings = binding.log, binding.ledger, binding.settings
     decided = log["decision"] >= 0
     ids = log["decision"][decided].astype(int)
@@ -39,7 +39,7 @@ def history_frame(binding: Binding | None) -> "pd.DataFrame":
         )
         for i, column in enumerate((values if labels is None else labels.array[values.astype(int)]).T):
             inputs[kind][f"{name}_{i}" if field.shape else name] = column
-    taken = {*_OWN, *inputs["features"]}
+    taken = {*OWN_COLUMNS, *inputs["features"]}
     inputs["reward"] = _renamed(inputs["reward"], "reward", taken - {"reward"})
     inputs["context"] = _renamed(inputs["context"], "context", taken.union(inputs["reward"]))
     return pd.DataFrame(

@@ -119,7 +119,8 @@ class Kernels:
 
     def _last_chance(self, knowledge: Knowledge, message: Array, features: Array | None) -> Array:
         """`message` is the round's, with the chosen arm in its third place."""
-        past = Past(*message[1:3, None].astype(int), None, Question(None, None, None), jnp.zeros(1, int))  # type: ignore[arg-type]
+        decision, arm = message[1:3, None].astype(int)
+        past = Past(decision, arm, None, Question(None, None, None), jnp.zeros(1, int))  # type: ignore[arg-type]
         return self._chances(knowledge, message[0].astype(int), self._asked(message, features), past)[0]
 
     def _choose_rows(self, knowledge: Knowledge, seed: Array, common: Question, rows: tuple[Array, Question]) -> Array:
@@ -128,11 +129,9 @@ class Kernels:
     def _chances(self, knowledge: Knowledge, seed: Array, common: Question, rows: Past) -> Array:
         def chance(past: Past) -> Array:
             # A slate was decided with the key of its first id.
-            decided = Decided(
-                derive(seed, CHOICES, past.id - (0 if past.place is None else past.place)), past.arm, past.place
-            )
+            decided = Decided(derive(seed, CHOICES, past.id - (0 if past.place is None else past.place)), past.arm)
             key, query = derive(seed + past.number, PROBABILITIES, past.id), self.query(past.question, common)
-            return self.step.probabilities(key, knowledge, query, _DECISION_DRAWS, decided)[past.arm]
+            return self.step.probabilities(key, knowledge, query, _DECISION_DRAWS, past.place, decided)[past.arm]
 
         return jax.lax.map(chance, rows)
 

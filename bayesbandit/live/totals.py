@@ -17,11 +17,7 @@ _SHARED = [COLUMNS.index("count"), COLUMNS.index("weight")]
 
 def logged_entries(learner: Learner, rows: np.ndarray, count: Any, probability: Any) -> np.ndarray:
     """Checked entries for packed rows."""
-    counts = 1.0 if count is None else _column("count", count, len(rows), lambda x: (x >= 0) & (x < 2**53), "0 or more")
-    if probability is None:
-        probability = np.nan
-    chances = _column("probability", probability, len(rows), lambda x: ~((x <= 0) | (x > 1)), "above 0 and at most 1")
-    entries = learner.log.entries(rows, counts, chances)
+    entries = learner.log.entries(rows, checked_counts(count, len(rows)), checked_probabilities(probability, len(rows)))
     if count is None:
         learner.require_valid(rows)
         return entries
@@ -32,6 +28,17 @@ def logged_entries(learner: Learner, rows: np.ndarray, count: Any, probability: 
         learner.require_valid(part[:, PACKED:])
     entries = np.stack(parts, 1).reshape(-1, entries.shape[1])
     return entries[entries[:, _SHARED[0]] > 0]
+
+
+def checked_counts(count: Any, rows: int) -> Any:
+    return 1.0 if count is None else _column("count", count, rows, lambda x: (x >= 0) & (x < 2**53), "0 or more")
+
+
+def checked_probabilities(probability: Any, rows: int) -> Any:
+    """NaN stands for one that is not known."""
+    if probability is None:
+        return np.nan
+    return _column("probability", probability, rows, lambda x: ~((x <= 0) | (x > 1)), "above 0 and at most 1")
 
 
 def _column(name: str, value: Any, rows: int, passes: Any, allowed: str) -> np.ndarray:

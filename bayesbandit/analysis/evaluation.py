@@ -1,0 +1,139 @@
+"""Off-policy evaluation: what an agent's policy would have earned on the traffic of a log."""
+
+import reprlib
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesbandit.analysis.logs import Logged, read_log
+from bayesbandit.analysis.replay import replayed_values
+from bayesbandit.analysis.terms import Terms, terms_of
+from bayesbandit.errors import EvaluationWarning, InputError
+from bayesbandit.live.agent import LiveAgent
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_Z = 1.959964
+_LEAST_EFFECTIVE = 30
+_STRETCH = 200  # Rows in a row that the log must share with the agent's history, for that to be no accident
+
+
+def evaluate(
+    agent: LiveAgent,
+    log: Any,
+    *,
+    features: Any = None,
+    available: Any = None,
+    value: str | None = None,
+    replay: bool = False,
+) -> "pd.DataFrame":
+    """The mean value per row of the agent's present policy, estimated from a log that another policy made.
+
+    The rows are inverse-probability weighting (`ips`), its self-normalised form (`snips`), the direct method on the
+    agent's model (`dm`) and doubly robust (`dr`; Dudík, Langford and Li, 2011). Each has its `value`, a 95% interval
+    (`lower`, `upper`), the effective number of rows (`ess`), the `pareto_k` of the weights, whether it is
+    `usable`, and a `note` of what to beware of.
+
+    Args:
+        log: a table with the columns of `history()`, in the order in which it was collected. Without `probability`,
+            only `dm` is given.
+        features, available: of all arms, as for `choose_many`.
+        value: the column of realised values, where the model's value is not its reward.
+        replay: add the row `replay`, for a copy of the agent that goes on learning as the log is played to it.
+    """
+    import pandas as pd
+
+    if not isinstance(agent, LiveAgent):
+        raise InputError(f"agent must be a bb.Agent, but it is {agent!r}.")
+    with agent.turn():
+        logged = read_log(agent, log, features, available, value)
+        replayed = replayed_values(agent, logged) if replay else None
+        terms = terms_of(logged)
+        doubts = list(_doubts(logged, terms))
+    counts, values = logged.counts, logged.values
+
+    def estimate(
+        samples: np.ndarray, ess: float, centre: Any = None, variance: float = 0.0, counts: np.ndarray = counts
+    ) -> dict[str, Any]:
+        mean = np.average(samples, weights=counts)
+        margin = _Z * np.sqrt(np.average((samples - mean) ** 2, weights=counts) / max(counts.sum() - 1, 1) + variance)
+        centre = mean if centre is None else centre
+        return {"value": centre, "lower": centre - margin, "upper": centre + margin, "ess": ess}
+
+    table = {"dm": estimate(terms.direct, counts.sum(), variance=terms.direct_variance)}
+    notes = {"dm": ["It is right only if the model is."]}
+    if logged.probabilities is None:
+        notes["dm"].append("The log has no probabilities, so there is only this direct estimate.")
+    else:
+        weights = terms.chances / logged.probabilities
+        mean_weight = np.average(weights, weights=counts)
+        ess = (counts @ weights) ** 2 / (counts @ weights**2) if mean_weight else 0.0
+        scaled = weights / mean_weight if mean_weight else weights * np.nan
+        normalised, shape = np.average(scaled * values, weights=counts), _pareto_k(weights)
+        weighted = {
+            "ips": estimate(weights * values, ess),
+            "snips": estimate(scaled * (values - normalised), ess, normalised),
+            "dr": estimate(terms.expected + weights * (values - terms.predicted), ess),
+        }
+        table = {name: (table | weighted)[name] for name in ("ips", "snips", "dm", "dr")}
+        for name in weighted:
+            table[name]["pareto_k"] = shape
+            notes[name] = [
+                f"The weights are heavy-tailed (Pareto k {shape:.2f}), so the interval may be too narrow."
+            ] * bool(shape > 0.7 and ess < counts.sum() / 10)
+    if replayed is not None:
+        found = replayed if len(replayed) else np.array([np.nan])
+        table["replay"], notes["replay"] = estimate(found, len(replayed), counts=np.ones(len(found))), []
+
+    for name, row in table.items():
+        too_few = [f"It rests on {row['ess']:.1f} effective rows, too few to use."] * bool(
+            row["ess"] < _LEAST_EFFECTIVE
+        )
+        row |= {"usable": not (too_few or doubts), "note": " ".join([*too_few, *doubts, *notes[name]])}
+    frame = pd.DataFrame.from_dict(table, orient="index").rename_axis("estimator")
+    if not frame["usable"].all():
+        unusable = frame[~frame["usable"]]
+        warnings.warn(
+            f"Do not rely on {', '.join(unusable.index)}. {unusable['note'].iloc[0]}", EvaluationWarning, stacklevel=2
+        )
+    return frame.reindex(columns=["value", "lower", "upper", "ess", "pareto_k", "usable", "note"])
+
+
+def _pareto_k(weights: np.ndarray) -> float:
+    from arviz_stats.base import array_stats
+
+    positive = weights[weights > 0]
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return float(array_stats.psislw(-np.log(positive))[1])  # It negates what it is given
+    except ValueError:  # The largest weights are few or all equal, so they have no tail
+        return np.nan
+
+
+def _doubts(logged: Logged, terms: Terms) -> Iterator[str]:
+    """What spoils every estimator."""
+    labels, counts = logged.binding.settings.arms.array, logged.counts
+    unseen = np.bincount(logged.arms, counts, len(labels)) == 0
+    if (share := terms.shares[unseen].sum()) > 0.01:
+        names = reprlib.repr(labels[unseen & (terms.shares > 0.01 / len(labels))].tolist())
+        yield f"Support is missing: {share:.0%} of the policy's plays go to arms that the log never shows, {names}."
+    elif logged.probabilities is not None:
+        weights = terms.chances / logged.probabilities
+        mean = np.average(weights, weights=counts)
+        if mean + 4 * np.sqrt(np.average((weights - mean) ** 2, weights=counts) / counts.sum()) < 0.95:
+            yield f"Support is missing, or the probabilities are wrong: the weights average {mean:.2f}, not 1."
+    if _was_learned(logged):
+        yield "The agent has learned from this log, which flatters it. Evaluate it on other rows, or use replay."
+
+
+def _was_learned(logged: Logged) -> bool:
+    """Whether a stretch of the log stands in the agent's history. A stretch of few kinds of row could by chance."""
+    history = logged.binding.log.rows
+    for stretch in (logged.rows[:_STRETCH], logged.rows[-_STRETCH:]):
+        changes = (stretch[1:] != stretch[:-1]).any(1).sum()
+        if changes >= 20 and stretch.tobytes() in history.tobytes():
+            return True
+    return False

@@ -1,0 +1,121 @@
+"""Reading a table with the columns of `history()` into an agent's own terms."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesbandit.errors import InputError
+from bayesbandit.live.agent import LiveAgent
+from bayesbandit.live.binding import Binding
+from bayesbandit.live.frames import OWN_COLUMNS
+from bayesbandit.live.inputs import as_columns, as_numbers
+from bayesbandit.live.kernels import Question
+from bayesbandit.live.totals import checked_counts, checked_probabilities
+
+
+class Logged(NamedTuple):
+    binding: Binding
+    rows: np.ndarray  # Packed
+    question: Question
+    places: np.ndarray | None  # In slates, from 0
+    counts: np.ndarray
+    probabilities: np.ndarray | None
+    values: np.ndarray  # As realised
+
+    @property
+    def arms(self) -> np.ndarray:
+        return self.rows[:, 0].astype(int)
+
+
+def _regrouped(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns, and also each run `x_0`, `x_1`, ... as the matrix `x`."""
+    found = dict(columns)
+    for name in columns:
+        if (match := re.fullmatch(r"(.+)_0", str(name))) and match[1] not in columns:
+            width = next(i for i in range(len(columns) + 1) if f"{match[1]}_{i}" not in columns)
+            found[match[1]] = np.stack([np.asarray(columns[f"{match[1]}_{i}"]) for i in range(width)], 1)
+    return found
+
+
+def _context_in(columns: Mapping[str, Any], agent: LiveAgent, value: str | None) -> Any:
+    found = _regrouped(columns)
+    found |= {name: found[f"context_{name}"] for name in OWN_COLUMNS if f"context_{name}" in found}
+    if agent._binding is None:
+        taken = {*OWN_COLUMNS, *agent._signature.outcomes, value}
+        others = {name: column for name, column in columns.items() if name not in taken}
+        return found.get("context", others or None)
+    context = {}
+    for field in agent._binding.step.program.layout.by_kind["context"]:
+        name = field.source.name or "context"
+        if name not in found or (name in OWN_COLUMNS and f"context_{name}" not in found):
+            raise InputError(f"The model reads {name!r}, but the log has only the columns {list(columns)}.")
+        column = np.asarray(found[name])
+        context[field.source.name] = (
+            column.reshape(-1, *field.shape) if column.size == len(column) * np.prod(field.shape) else column
+        )
+    return context.get(None, context or None)
+
+
+def _optional(columns: Mapping[str, Any], name: str) -> np.ndarray | None:
+    """None where the column is absent or empty, as `history()` leaves it."""
+    if name not in columns:
+        return None
+    column = as_numbers(columns[name], f"The log's {name}").astype(float)
+    if np.isnan(column).all():
+        return None
+    if np.isnan(column).any():
+        raise InputError(f"Row {np.isnan(column).argmax()} of the log has no {name}. Drop such rows, or the column.")
+    return column
+
+
+def read_log(agent: LiveAgent, log: Any, features: Any, available: Any, value: str | None) -> Logged:
+    columns = as_columns(log)
+    if columns is None or "arm" not in columns:
+        raise InputError("The log must be a data frame or a dict of columns, with arm, reward and probability.")
+    arms = agent._arms.encode(columns["arm"])
+    if arms.ndim != 1 or len(arms) < 2:
+        raise InputError(f"The log needs two rows or more, but its arm column has the shape {arms.shape}.")
+    context = _context_in(columns, agent, value)
+    binding = agent._binding or agent._bind(context, features[0] if np.ndim(features) > 2 else features, True)
+    program, everyone = binding.step.program, np.arange(len(arms))
+    question = binding.question(context, features, available, len(arms))
+    outcomes = [field.source.name for field in program.layout.by_kind["reward"]]
+    reward = {name: columns.get(f"reward_{name}", columns.get(name)) for name in outcomes}
+    if len(outcomes) == 1:
+        reward[outcomes[0]] = columns.get("reward", reward[outcomes[0]])
+    if missing := [name for name, column in reward.items() if column is None]:
+        raise InputError(f"The log has no column {missing[0]!r}. It has {list(columns)}.")
+    played = question.features[arms] if question.features.ndim == 2 else question.features[everyone, arms]
+    rows = binding.reader.rows(
+        arms, np.broadcast_to(question.context, (len(arms), question.context.shape[-1])), played, reward
+    )
+    binding.learner.require_valid(rows)
+
+    if value is None and (program.records_value or not all(map(program.outcome_of, program.observed.values()))):
+        raise InputError("This model's value is not its reward. Name the column of realised values with value=.")
+    if value is not None and value not in columns:
+        raise InputError(f"The log has no column {value!r}. It has {list(columns)}.")
+    values = rows[:, -1] if value is None else as_numbers(columns[value], value).astype(float)
+    if values.shape != arms.shape or not np.isfinite(values).all():
+        raise InputError(f"Column {value!r} must hold one finite number for each row.")
+    counts, probabilities = _optional(columns, "count"), _optional(columns, "probability")
+    return Logged(
+        binding,
+        rows,
+        question,
+        _places(_optional(columns, "position"), len(arms), program.n_arms),
+        np.broadcast_to(checked_counts(counts, len(arms)), len(arms)),
+        None if probabilities is None else np.broadcast_to(checked_probabilities(probabilities, len(arms)), len(arms)),
+        values,
+    )
+
+
+def _places(positions: np.ndarray | None, rows: int, n_arms: int) -> np.ndarray | None:
+    if positions is None:
+        return None
+    places = positions - min(positions.min(), 1)
+    if positions.shape != (rows,) or positions.min() < 0 or places.max() >= n_arms or np.any(places % 1):
+        raise InputError(f"position must count the places of a slate of at most {n_arms} arms, from 0 or from 1.")
+    return places.astype(int)
