@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bayesbandit import bounds, models, policies
     from bayesbandit.agent import Agent, load
-    from bayesbandit.experiment import Result, calibrate, simulate
     from bayesbandit.analysis.evaluation import evaluate
     from bayesbandit.errors import EvaluationWarning, InferenceWarning, InputError, ModelError
+    from bayesbandit.experiment import Result, calibrate, simulate
     from bayesbandit.experiments.environment import Environment
     from bayesbandit.inference.conjugate import Conjugate
     from bayesbandit.inference.langevin import Langevin

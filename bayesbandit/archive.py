@@ -26,6 +26,12 @@ def write(
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
+        if os.name == "posix":  # The new name outlasts a power cut only once its folder is on disk too
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
     finally:
         scratch.unlink(missing_ok=True)
 

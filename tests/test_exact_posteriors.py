@@ -284,6 +284,7 @@ def ill_conditioned():
 
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("as_batch", [False, True])
+@pytest.mark.optimised
 def test_a_million_badly_scaled_nearly_collinear_rows(as_batch):
     x, reward, asked, (mean, sd) = ill_conditioned()
 

@@ -11,6 +11,7 @@ from examples import warm_start
     ("name", "file", "runs"),
     [("mushroom", "mushroom/agaricus-lepiota.data", 40), ("statlog", "statlog_shuttle/shuttle.trn", 200)],
 )
+@pytest.mark.optimised
 def test_regret_on_real_data_agrees_with_numpy(shared_data, name, file, runs):
     ours, theirs = regrets(name, shared_data / file, 200, runs)
     assert abs(stats.ttest_ind(ours, theirs).statistic) < 3

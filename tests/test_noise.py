@@ -42,6 +42,7 @@ def test_normals_are_normal_and_independent_across_latents_and_rounds():
 
 
 @pytest.mark.parametrize("shape", [0.05, 0.3, 0.5, 1.0, 2.5, 7.0, 40.0, 1e4, 1e8])
+@pytest.mark.optimised
 def test_gamma_draws(shape):
     bits = fresh_words(1)
     assert_uniform(special.gammainc(shape, np.exp(log_gamma(bits, shape))))

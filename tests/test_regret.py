@@ -56,6 +56,7 @@ def test_ratios_respect_half_the_arms_and_ids_has_the_least(result):
     assert (result.regret.mean("run") < bounds.finite_arms(4)(result.regret["round"])).all()
 
 
+@pytest.mark.optimised
 def test_ratios_respect_half_the_dimension():
     rng = np.random.default_rng(0)
     features, candidates = rng.dirichlet([0.3] * 3, 20), rng.random((50, 3))

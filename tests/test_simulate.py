@@ -36,6 +36,7 @@ def assert_mean(sample, mean, error=0.0):
 
 
 @pytest.mark.parametrize("name", SETUPS)
+@pytest.mark.optimised
 def test_reference_figures_are_reproduced(name):
     setup = SETUPS[name]
     assert_mean(setup.regret(runs=2000, seed=0), *setup.reference)
@@ -63,6 +64,7 @@ def test_recorders_show_exactly_when_rewards_arrive(batch, delay):
     assert result["truth"].shape == (1, 1, 20, 2) and (result["truth"] == [0.5, 2.0]).all()
 
 
+@pytest.mark.optimised
 def test_results_depend_on_the_seed_and_not_on_chunks_runs_or_rivals():
     env, agent = bb.Environment(clicks, 3), bb.Agent(clicks, 3)
     alone = regret(env, agent)

@@ -65,9 +65,8 @@ class Core:
         table = None if features is None else feature_table(features, labels)
         parts = policy, inference, seed_number(seed), floor, half_life, window
         self._start(model, Settings(labels, read_levels(levels), table, *parts), [])
-        if journal is None:
-            self._bind_if_able()
-        else:
+        self._bind_if_able()  # Before a journal is made, which a faulty model would leave with the wrong arms
+        if journal is not None:
             self._journal = Journal(journal, self, refit)
 
     def _start(self, model: Model, settings: Settings, changes: list[Change]) -> None:

@@ -22,6 +22,7 @@ from bayesbandit.program.likelihood import log_density, log_likelihood
 from bayesbandit.program.program import Program
 
 _SIZES = (0.3, 1.0, 3.0, 30.0)  # Of the latents at each point
+_REWARDS = np.array([0.0, 1.0, 0.4, 3.0])  # Some lie within any usual support
 _LEAST_ROWS = 60
 
 
@@ -45,12 +46,12 @@ def _point(program: Program, size: jax.Array) -> Latents:
 @functools.lru_cache(maxsize=32)
 @in_float64
 def _fingerprint(program: Program) -> dict[str, list[float]]:
-    count, layout = max(2 * program.n_arms, _LEAST_ROWS), program.layout
+    count, layout = max(4 * program.n_arms, _LEAST_ROWS), program.layout
     number = np.arange(count)[:, None]
     rows = 1.1 + np.sin(number * 1.7 + np.arange(layout.width))
     for field in layout.fields:
         if field.dtype.kind != "f" or field.source.kind == "reward":
-            cycle = {"arm": number % program.n_arms, "reward": (number + number // program.n_arms) % 2}
+            cycle = {"arm": number % program.n_arms, "reward": _REWARDS[(number + number // program.n_arms) % 4]}
             rows[:, field.span] = cycle.get(field.source.kind, number * 3 // 7 % (2 if field.dtype == bool else 5))
 
     def at(size: jax.Array) -> dict[str, jax.Array]:
