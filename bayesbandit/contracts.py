@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from bayesbandit.numerics.compilation import compiled
+from bayesbandit.numerics.compilation import compiled, settled
 from bayesbandit.numerics.padding import chunks
 
 State = Any  # A pytree of arrays whose shapes never change
@@ -302,6 +302,7 @@ class IndexPolicy(Policy):
 
 def winners(scores: Array, available: Array) -> Array:
     """Which available arms have the highest score, along the last axis."""
+    scores = settled(scores)
     return available & (scores == jnp.where(available, scores, -jnp.inf).max(-1, keepdims=True))
 
 

@@ -53,7 +53,9 @@ def kill(folder):
 
     They are forked from this process once it has compiled all that they run, which saves each some seconds.
     """
-    bb.Agent(MODEL, 3, journal=folder / "rehearsal.db").warm_up(batch=2000)
+    for rows in (1, 20, 200, 2000, 20_000):
+        bb.Agent(MODEL, 3, journal=folder / "rehearsal.db").update(0, [1] * rows)
+    bb.Agent(MODEL, 3, journal=folder / "rehearsal.db").warm_up(batch=10_000)
     bb.Agent(MODEL, 3).save(folder / "agent.npz")
     warnings.simplefilter("ignore")
     moments = random.Random(0)

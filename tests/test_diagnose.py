@@ -191,3 +191,13 @@ def test_what_cannot_be_checked_is_said():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(bb.InputError, match=message):
         call()
+
+
+def test_hearing_only_of_clicks_is_a_backlog_until_the_rest_expire():
+    agent = bb.Agent(bb.models.BetaBernoulli(), 3)
+    shown = agent.choose_many(n=300)
+    clicked = rng().random(300) < 0.7
+    agent.observe(shown[clicked], np.ones(clicked.sum()))
+    assert "backlog" in failed(agent.diagnose())
+    agent.expire(0)
+    assert agent.diagnose().ok

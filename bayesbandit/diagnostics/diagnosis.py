@@ -14,7 +14,7 @@ from bayesbandit.diagnostics.evaluation import Draws
 from bayesbandit.diagnostics.findings import Check, not_run
 from bayesbandit.diagnostics.gaussian import check_gaussian, log_ratios
 from bayesbandit.diagnostics.gradients import check_discretisation, check_gradients, identity_scores
-from bayesbandit.diagnostics.play import check_exploration, check_failures
+from bayesbandit.diagnostics.play import check_backlog, check_exploration, check_failures
 from bayesbandit.diagnostics.predictive import check_predictions
 from bayesbandit.diagnostics.reference import check_against_reference
 from bayesbandit.diagnostics.residuals import Residuals, residuals_of
@@ -64,7 +64,13 @@ class Examination:
 
     @functools.cached_property
     def checks(self) -> list[Check]:
-        return [*self._of_engine(), *self._by_refitting(), *self._of_model(), *check_exploration(self.subject)]
+        return [
+            *self._of_engine(),
+            *self._by_refitting(),
+            *self._of_model(),
+            *check_exploration(self.subject),
+            *check_backlog(self.subject),
+        ]
 
     def _of_engine(self) -> Iterator[Check]:
         subject = self.subject

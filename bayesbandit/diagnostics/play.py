@@ -10,6 +10,7 @@ from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.errors import InferenceWarning
 
 _CONTENDER, _LEAST_ROWS, _QUESTIONS = 0.1, 200, 8
+_LEAST_BACKLOG, _COUNTED = 20, ("Bernoulli", "Binomial", "Poisson")
 
 
 def check_failures(subject: Subject) -> Iterator[Check]:
@@ -40,4 +41,22 @@ def check_exploration(subject: Subject) -> Iterator[Check]:
         f"{subject.step.policy!r} no longer plays arm {subject.label(arm)!r}, "
         f"which is best with probability {p_best[arm]:.2f}.",
         "Use a policy that explores, such as bb.ThompsonSampling().",
+    )
+
+
+def check_backlog(subject: Subject) -> Iterator[Check]:
+    """Rewards that arrive sooner than others bias the posterior, in proportion to the decisions that still wait."""
+    waiting, answered = subject.pending, subject.answered
+    if waiting < _LEAST_BACKLOG or not len(answered):
+        return
+    # Where no reward so far is 0, the silent decisions are most likely the zeros.
+    only_hits = next(iter(subject.program.observed.values())).family.startswith(_COUNTED) and answered.all()
+    yield at_most(
+        "backlog",
+        "Share of decisions that await a reward",
+        waiting / (waiting + len(answered)),
+        0.1 if only_hits else 0.5,
+        f"{waiting:,} decisions await a reward, and {len(answered):,} have one{', never 0' if only_hits else ''}. "
+        "An agent that hears only of clicks takes every rate for 100%.",
+        "Call agent.expire(older_than) regularly, to count the rewards that will never come.",
     )

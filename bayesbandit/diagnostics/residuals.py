@@ -30,8 +30,9 @@ class Residuals(NamedTuple):
 
 
 def residuals_of(subject: Subject) -> list[list[Residuals]]:
-    """By draw and site, for the rows that have at least half their weight left."""
-    kept = np.flatnonzero((subject.weights >= subject.counts / 2) & ~_grouped_by_outcome(subject))
+    """By draw and site, for the rows that have at least half their weight left, in order of time."""
+    counted = (subject.weights >= subject.counts / 2) & ~_grouped_by_outcome(subject)
+    kept = subject.in_order[counted[subject.in_order]]
     kept = kept[:: max(-(-len(kept) // _MOST_ROWS), 1)]
     if not len(kept):
         return []

@@ -15,6 +15,7 @@ from bayesbandit.errors import InferenceWarning, InputError
 from bayesbandit.inference.history import History
 from bayesbandit.live.agent import LiveAgent
 from bayesbandit.live.kernels import Question
+from bayesbandit.live.log import REST_OF_TOTAL
 from bayesbandit.live.refreshing import new_learner
 from bayesbandit.numerics.compilation import in_float64
 from bayesbandit.numerics.keys import seed_number
@@ -77,14 +78,6 @@ class Fitted:
         return result
 
 
-def _first_parts(entries: np.ndarray, counts: np.ndarray, decisions: np.ndarray) -> np.ndarray:
-    """Where each row starts. A total of whole rewards is logged in two parts, below and above its mean."""
-    steps = np.diff(entries, axis=0)
-    is_second = ~steps[:, :-1].any(1) & (steps[:, -1] == 1) & (np.maximum(decisions[1:], decisions[:-1]) < 0)
-    is_second &= (counts[1:] != 1) | (counts[:-1] != 1)
-    return np.flatnonzero(np.r_[True, ~is_second][: len(entries)])
-
-
 class Subject(Fitted):
     """`rows` are packed, in order of arrival. A row stands for `counts` rows with that mean reward, and its
     likelihood enters the posterior to the power `weights`: its count, less whatever was forgotten."""
@@ -100,8 +93,13 @@ class Subject(Fitted):
         self.model, self.arms, self.levels = agent.model, agent._arms, agent._levels
         learner, taken = binding.learner, slice(binding.learner.first, binding.learner.count)
         self._entries, self._entry_weights, counts = learner.rows.copy(), learner.weights(), learner.log["count"][taken]
-        self._starts = _first_parts(self._entries, counts, learner.log["decision"][taken])
+        # A total of whole rewards is logged in two parts, below and above its mean.
+        self._starts = np.flatnonzero((learner.log["decision"][taken] != REST_OF_TOTAL) | (np.arange(len(counts)) == 0))
+        self.pending, self.answered = len(binding.ledger.pending()), learner.log.rows[learner.log["decision"] >= 0, -1]
         self.numbers = learner.first + self._starts  # In `history()`
+        # Clicks arrive before the misses expire, so only the order of the decisions is the order of time.
+        ids, self.in_order = learner.log["decision"][self.numbers], np.arange(len(self.numbers))
+        self.in_order[ids >= 0] = self.in_order[ids >= 0][np.argsort(ids[ids >= 0])]
         self.rows = self._entries[self._starts]
         self.counts, self.weights = self._joined(counts), self._joined(self._entry_weights)
         self.rows[:, -1] += self._joined(counts * (self._entries[:, -1] - self._spread(self.rows[:, -1]))) / self.counts

@@ -60,6 +60,13 @@ def place_inline(tree: Any) -> Any:
     return jax.device_put(jax.tree.map(np.array, tree), inline_device())
 
 
+def settled(values: jax.Array) -> jax.Array:
+    """`values`, computed once. XLA may else compute them anew for each use, rounded otherwise, and then none of
+    them need equal their own maximum."""
+    result: jax.Array = jax.lax.optimization_barrier(values)
+    return result
+
+
 def elementwise(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """Run a function of flat arrays as one long loop, whatever the arguments' shapes and any `vmap` around it.
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from bayesbandit.numerics.compilation import settled
+
 _SAME = 1e-4  # Arms this close in regret and gain, relatively, differ only by rounding
 
 
@@ -31,6 +33,7 @@ def _like(arm: Array, regret: Array, gain: Array, available: Array) -> Array:
 def _least(first: Array, second: Array, available: Array) -> Array:
     """The available arm with the least `first`, and among those the least `second`."""
     first = jnp.where(available, first, jnp.inf)
+    first = settled(first)
     return jnp.where(available & (first == first.min(-1, keepdims=True)), second, jnp.inf).argmin(-1)
 
 

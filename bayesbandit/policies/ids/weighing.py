@@ -8,6 +8,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from bayesbandit.contracts import Atoms, Predictions
+from bayesbandit.numerics.compilation import settled
 from bayesbandit.policies.ids.measures import Assessment, divergence
 
 Gains = tuple[Array, Array]  # By arm: about the class of the true point, and about the point itself
@@ -17,6 +18,7 @@ _FEW_CLASSES = 64  # Up to here a product with their indicators is faster than a
 
 def best_arms(values: Array, available: Array) -> Array:
     """For each point, the first of the available arms with the highest value. Two passes beat XLA's `argmax`."""
+    values = settled(values)
     top = _fold(jnp.maximum, jnp.where(available[:, None], values, -jnp.inf))
     arms = jnp.where(available, jnp.arange(len(values)), len(values) - 1).astype(jnp.float32)[:, None]
     return _fold(jnp.minimum, jnp.where(values == top, arms, len(values) - 1)).astype(jnp.int32)
