@@ -44,7 +44,7 @@ def go_on(agent):
         decision = agent.choose({"region": "abroad"})
         agent.observe(decision, t % 5 / 4)
         arms.append(decision.arm)
-    return json.dumps([arms, agent.history()["probability"].round(9).tolist()])
+    return json.dumps([arms, agent.history()["probability"].tolist()])
 
 
 def test_a_loaded_agent_goes_on_exactly_in_another_process_with_any_hash_seed(tmp_path):
@@ -53,7 +53,8 @@ def test_a_loaded_agent_goes_on_exactly_in_another_process_with_any_hash_seed(tm
     script = "import sys, bayesbandit as bb, test_saving as t; print(t.go_on(bb.load(sys.argv[1], t.regions)))"
     variables = os.environ | {"PYTHONHASHSEED": "77", "PYTHONPATH": os.pathsep.join(map(str, FILES.parents[:2]))}
     there = subprocess.check_output([sys.executable, "-c", script, tmp_path / "agent.npz"], env=variables, text=True)
-    assert there.strip() == go_on(agent)
+    (arms, chances), (same_arms, same_chances) = json.loads(there), json.loads(go_on(agent))
+    assert arms == same_arms and chances == pytest.approx(same_chances, abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ["agent-format-1.npz", "journal-format-1.db"])

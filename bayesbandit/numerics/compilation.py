@@ -63,7 +63,8 @@ def place_inline(tree: Any) -> Any:
 def settled(values: jax.Array) -> jax.Array:
     """`values`, computed once. XLA may else compute them anew for each use, rounded otherwise, and then none of
     them need equal their own maximum."""
-    result: jax.Array = jax.lax.optimization_barrier(values)
+    # JAX 0.10 drops the barrier before it fuses, but never repeats a division. This one is by 1 for every number.
+    result: jax.Array = jax.lax.optimization_barrier(values / (1 + jnp.isnan(values)))
     return result
 
 
